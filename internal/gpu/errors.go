@@ -1,0 +1,16 @@
+package gpu
+
+import "errors"
+
+// The answers of a card that call for a particular reaction. Test with errors.Is.
+var (
+	ErrNoDriver      = errors.New("no NVIDIA driver is loaded")
+	ErrNotSupported  = errors.New("not supported")
+	ErrNotFound      = errors.New("not found")
+	ErrNoPermission  = errors.New("no permission: fracgpud must run as root")
+	ErrInUse         = errors.New("in use by another client")
+	ErrResetRequired = errors.New("the card needs a reset")
+	ErrLost          = errors.New("the card has fallen off the bus")
+	// ErrNotCreated marks a failure to build an instance that left nothing on the card.
+	ErrNotCreated = errors.New("no instance was created")
+)

@@ -1,0 +1,105 @@
+// Package gpu holds the plain values that describe cards and what runs on them.
+package gpu
+
+import (
+	"slices"
+
+	"github.com/fracgpu/fracgpu/internal/proc"
+	"github.com/fracgpu/fracgpu/internal/share"
+)
+
+// Card is what does not change about a card while the driver is loaded.
+type Card struct {
+	Index     int
+	UUID      string
+	Model     string
+	BusID     string // as NVML spells it: 00000000:31:00.0
+	PCIDevice uint16
+	NUMANode  int // -1 when the host does not say
+	MemoryMiB int
+	UsableMiB int // MemoryMiB less what the driver reserves
+
+	MIGCapable   bool
+	VoltaOrNewer bool
+	VGPU         bool
+	// Fraction is how much of a physical card this device is: 1, less for a vGPU,
+	// and 0 for a vGPU whose parent card is unknown.
+	Fraction float64
+}
+
+// Profile is a kind of MIG GPU instance that a card can make.
+type Profile struct {
+	Name      share.Profile
+	ID        int // what the driver creates it by; means different things on different cards
+	MemoryMiB int
+	SMs       int
+	Max       int   // instances per card
+	Starts    []int // in memory slices
+	Size      int   // in memory slices
+}
+
+// Profiles is everything that one card can make.
+type Profiles []Profile
+
+// ByID finds a profile by the driver's id.
+func (ps Profiles) ByID(id int) (Profile, bool) {
+	return ps.find(func(p Profile) bool { return p.ID == id })
+}
+
+// ByName finds the profile of the GPU instance that holds name.
+func (ps Profiles) ByName(name share.Profile) (Profile, bool) {
+	return ps.find(func(p Profile) bool { return p.Name == name.Instance() })
+}
+
+func (ps Profiles) find(match func(Profile) bool) (Profile, bool) {
+	if i := slices.IndexFunc(ps, match); i >= 0 {
+		return ps[i], true
+	}
+	return Profile{}, false
+}
+
+// Slices returns how many memory and compute slices the whole card has.
+func (ps Profiles) Slices() (memory, compute int) {
+	for _, p := range ps {
+		memory, compute = max(memory, p.Size), max(compute, p.Name.Slices)
+	}
+	return memory, compute
+}
+
+// Instance is a MIG GPU instance that exists on a card.
+type Instance struct {
+	ID        int // the driver reuses these
+	ProfileID int
+	Start     int
+	Size      int
+	Computes  []Compute
+}
+
+// Compute is a MIG compute instance: the thing that a process runs on.
+type Compute struct {
+	ID     int
+	Slices int
+	UUID   string
+}
+
+// Process is a process that holds a context on a card.
+type Process struct {
+	proc.ID
+	UID       int // -1 when the process is in another pid namespace or has just gone
+	User      string
+	Command   string
+	Device    string // UUID of the compute instance, or of the card when MIG is off
+	MemoryMiB int
+}
+
+// State is what a card holds at one moment.
+type State struct {
+	Minor      int
+	MIG        bool
+	MIGPending bool // the mode after the next reset
+	Display    bool
+	Links      []string // bus ids at the far end of its NVLinks: cards or switches
+	Profiles   Profiles
+	Instances  []Instance
+	Processes  []Process
+}

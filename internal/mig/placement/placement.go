@@ -1,0 +1,74 @@
+// Package placement decides where on a card a MIG instance goes. It touches no hardware.
+package placement
+
+import (
+	"cmp"
+	"math/bits"
+	"slices"
+
+	"github.com/fracgpu/fracgpu/internal/gpu"
+)
+
+// Mask is a set of memory slices.
+type Mask uint64
+
+// Span returns the slices that an instance occupies.
+func Span(start, size int) Mask { return (1<<size - 1) << start }
+
+// Count returns the number of slices in the set.
+func (m Mask) Count() int { return bits.OnesCount64(uint64(m)) }
+
+// Free returns the starts at which the profile fits beside the slices that are taken.
+func Free(profile gpu.Profile, taken Mask) []int {
+	return slices.DeleteFunc(slices.Clone(profile.Starts), func(start int) bool {
+		return Span(start, profile.Size)&taken != 0
+	})
+}
+
+// Cost is what occupying span takes from future requests: the placements that it
+// rules out, each weighing as much as its size. The cheapest position keeps room for large profiles.
+func Cost(profiles gpu.Profiles, taken, span Mask) int {
+	cost := 0
+	for _, profile := range profiles {
+		if profile.Name.Suffix != "" {
+			continue // a variant has the placements of its plain twin
+		}
+		for _, start := range profile.Starts {
+			if future := Span(start, profile.Size); future&taken == 0 && future&span != 0 {
+				cost += profile.Size
+			}
+		}
+	}
+	return cost
+}
+
+// Arrange finds a start for each wanted profile, in the order given, so that all of them fit at once.
+func Arrange(wanted []gpu.Profile, taken Mask) (starts []int, ok bool) {
+	order := make([]int, len(wanted))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(wanted[b].Size, wanted[a].Size) })
+
+	starts = make([]int, len(wanted))
+	deadEnds := map[Mask]bool{} // every profile takes a slice, so the mask also tells the depth
+	var place func(rest []int, taken Mask) bool
+	place = func(rest []int, taken Mask) bool {
+		if len(rest) == 0 {
+			return true
+		}
+		if deadEnds[taken] {
+			return false
+		}
+		profile := wanted[rest[0]]
+		for _, start := range Free(profile, taken) {
+			starts[rest[0]] = start
+			if place(rest[1:], taken|Span(start, profile.Size)) {
+				return true
+			}
+		}
+		deadEnds[taken] = true
+		return false
+	}
+	return starts, place(order, taken)
+}

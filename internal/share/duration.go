@@ -1,0 +1,49 @@
+package share
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+var daysPattern = regexp.MustCompile(`^(\d{1,4})d(.*)$`)
+
+// ParseDuration reads how long a share is held: Go's durations, and days as in 7d or 1d12h.
+func ParseDuration(text string) (time.Duration, error) {
+	rest := strings.ReplaceAll(fold(text), " ", "")
+	var days time.Duration
+	if parts := daysPattern.FindStringSubmatch(rest); parts != nil {
+		count, _ := strconv.Atoi(parts[1])
+		days, rest = time.Duration(count)*24*time.Hour, "0h"+parts[2]
+	}
+	duration, err := time.ParseDuration(rest)
+	if err != nil || duration < 0 || days+duration < 0 {
+		return 0, fmt.Errorf("%q is not a duration such as 90s, 30m, 8h or 7d", text)
+	}
+	return days + duration, nil
+}
+
+// FormatDuration words a duration for people, in its two largest units.
+func FormatDuration(d time.Duration) string {
+	const day = 24 * time.Hour
+	pair := func(large, small time.Duration, largeUnit, smallUnit string) string {
+		rounded := d.Round(small)
+		if rest := rounded % large / small; rest > 0 {
+			return fmt.Sprintf("%d%s%d%s", rounded/large, largeUnit, rest, smallUnit)
+		}
+		return fmt.Sprintf("%d%s", rounded/large, largeUnit)
+	}
+	switch {
+	case d >= 2*day:
+		return pair(day, time.Hour, "d", "h")
+	case d >= time.Hour:
+		return pair(time.Hour, time.Minute, "h", "m")
+	case d >= 10*time.Minute:
+		return fmt.Sprintf("%dm", d.Round(time.Minute)/time.Minute)
+	case d >= time.Minute:
+		return pair(time.Minute, time.Second, "m", "s")
+	}
+	return max(d, 0).Round(time.Second).String()
+}

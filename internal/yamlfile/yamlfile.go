@@ -1,0 +1,84 @@
+// Package yamlfile reads the YAML files that people write: strictly as to meaning,
+// leniently as to form, and with a line number in every error.
+package yamlfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+	"strings"
+	"syscall"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Limits on a file.
+const (
+	MaxBytes  = 1 << 20
+	maxDepth  = 32
+	maxValues = 200_000 // counted after aliases are expanded
+)
+
+// Read returns the content of a regular file of at most MaxBytes.
+func Read(path string) ([]byte, error) {
+	// Without O_NONBLOCK, opening a FIFO would wait for ever.
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err == nil && !info.Mode().IsRegular() && path != os.DevNull {
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	content, err := io.ReadAll(io.LimitReader(file, MaxBytes+1))
+	if err == nil && len(content) > MaxBytes {
+		return nil, fmt.Errorf("%s is larger than the limit of 1 MiB", path)
+	}
+	return content, err
+}
+
+// Decode fills the struct that target points to, leaving absent keys as they are.
+//
+// Keys are the fields' yaml tags, in any letter case. The tag option "required" refuses a mapping
+// without that key. A type reads itself through encoding.TextUnmarshaler, and a struct checks
+// itself through a Validate method. A single value stands for a list of one.
+func Decode(content []byte, target any) error {
+	stream := yaml.NewDecoder(bytes.NewReader(tidy(content)))
+	var root *yaml.Node
+	for {
+		var document yaml.Node
+		if err := stream.Decode(&document); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
+		}
+		switch body := document.Content[0]; {
+		case isNull(body):
+		case root != nil:
+			return fmt.Errorf("line %d: a second document; the file must hold one", body.Line)
+		default:
+			root = body
+		}
+	}
+	if root == nil {
+		root = &yaml.Node{Kind: yaml.MappingNode, Line: 1}
+	}
+	return new(decoder).value(root, reflect.ValueOf(target).Elem(), nil)
+}
+
+// tidy undoes what pasting from a web page or a word processor does to a UTF-8 file.
+func tidy(content []byte) []byte {
+	if bytes.HasPrefix(content, []byte{0xff, 0xfe}) || bytes.HasPrefix(content, []byte{0xfe, 0xff}) {
+		return content // UTF-16, which the parser reads itself
+	}
+	lines := strings.Split(strings.NewReplacer("\u00a0", " ", "\ufeff", "", "\r\n", "\n").Replace(string(content)), "\n")
+	for i, line := range lines {
+		lines[i] = strings.TrimRight(line, " \t")
+	}
+	return []byte(strings.Join(lines, "\n"))
+}
+
+func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }
