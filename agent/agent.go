@@ -1,0 +1,87 @@
+// Package agent is the fracgpud daemon.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+
+	"github.com/fracgpu/fracgpu/agent/internal/config"
+	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/loop"
+	"github.com/fracgpu/fracgpu/agent/internal/server"
+	"github.com/fracgpu/fracgpu/agent/internal/store"
+	"github.com/fracgpu/fracgpu/agent/internal/worker"
+	"github.com/fracgpu/fracgpu/internal/version"
+)
+
+// run serves until ctx ends.
+func run(ctx context.Context, opts options) error {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
+
+	source := opts.source()
+	settings, err := source.Load()
+	if err != nil {
+		return err
+	}
+	boot, err := bootID(opts.root)
+	if err != nil {
+		return err
+	}
+	state, stored, err := store.Open(opts.stateDir)
+	if err != nil {
+		return err
+	}
+	defer state.Close()
+	listener, err := server.Listen(opts.socket)
+	if err != nil {
+		return err
+	}
+
+	var seed [32]byte
+	_, _ = rand.Read(seed[:])
+	events := loop.New(ledger.New(settings, stored, boot, seed), state)
+	cards := &survey{loop: events, host: worker.Host{Root: opts.root}, done: make(chan struct{})}
+	api := server.New(events, cards.done)
+
+	ctx, stop := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+	running.Go(func() { events.Run(ctx) })
+	running.Go(func() {
+		source.Watch(ctx, settings, hangups, func(next *config.Config, err error) {
+			events.Post(ledger.Configured{Config: next, Err: err})
+		})
+	})
+	go cards.run(ctx) // not waited for: it may be stuck in the driver
+	context.AfterFunc(ctx, api.Stop)
+
+	slog.Info("serving", "version", version.Version, "socket", opts.socket, "leases", len(stored.Leases), "hands_off", settings.HandsOff)
+	if err := api.Serve(listener); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+func bootID(root string) (string, error) {
+	const path = "/proc/sys/kernel/random/boot_id"
+	text, err := os.ReadFile(filepath.Join(root, path))
+	if err != nil {
+		text, err = os.ReadFile(path) // a container shares the host's kernel
+	}
+	if err != nil {
+		return "", fmt.Errorf("cannot tell one boot from the next: %w", err)
+	}
+	return cmp.Or(strings.TrimSpace(string(text)), "unknown"), nil
+}

@@ -1,0 +1,115 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/fracgpu/fracgpu/agent/internal/config"
+	"github.com/fracgpu/fracgpu/internal/hostpath"
+	"github.com/fracgpu/fracgpu/internal/version"
+)
+
+type options struct {
+	root, config, socket, stateDir string
+	configOptional                 bool
+	handsOff, checkConfig          bool
+	logLevel                       slog.Level
+}
+
+func (o options) source() *config.Source {
+	return &config.Source{Path: o.config, Root: o.root, Optional: o.configOptional, HandsOff: o.handsOff}
+}
+
+// Main runs fracgpud with those arguments, and returns its exit status.
+func Main(args []string) int {
+	var opts options
+	understood := false
+	command := &cobra.Command{
+		Use:     "fracgpud",
+		Short:   "Share out the NVIDIA GPUs of this host",
+		Long:    "fracgpud shares out the NVIDIA GPUs of this host.\nEach flag is also a variable: --state-dir is FRACGPU_STATE_DIR.",
+		Version: version.Version, Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+		RunE: func(command *cobra.Command, _ []string) error {
+			if err := opts.complete(command.Flags()); err != nil {
+				return err
+			}
+			understood = true
+			if opts.checkConfig {
+				return checkConfig(opts)
+			}
+			slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: opts.logLevel})))
+			ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+			defer stop()
+			return run(ctx, opts)
+		},
+	}
+	flags := command.Flags()
+	flags.StringVar(&opts.root, "root", "/", "prefix of the default paths, and of /sys, /dev and /proc/driver")
+	flags.StringVar(&opts.config, "config", hostpath.Config, "configuration file, reloaded when it changes")
+	flags.StringVar(&opts.socket, "socket", hostpath.Socket, "socket of the API")
+	flags.StringVar(&opts.stateDir, "state-dir", hostpath.StateDir, "folder of the state file")
+	flags.BoolVar(&opts.handsOff, "hands-off", false, "change no device or host setting; lease what is there")
+	flags.BoolVar(&opts.checkConfig, "check-config", false, "check the configuration and exit")
+	flags.TextVar(&opts.logLevel, "log-level", slog.LevelInfo, "the least `level` that is logged: debug, info, warn or error")
+	command.SetArgs(args)
+
+	err := command.Execute()
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintln(os.Stderr, "fracgpud:", err)
+	if !understood {
+		return 2
+	}
+	return 1
+}
+
+// complete takes each flag that was not given from its variable, and puts the default paths under the root.
+func (o *options) complete(flags *pflag.FlagSet) error {
+	var errs []error
+	flags.VisitAll(func(flag *pflag.Flag) {
+		variable := "FRACGPU_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+		if value := os.Getenv(variable); value != "" && !flag.Changed && flag.Name != "help" && flag.Name != "version" {
+			if err := flags.Set(flag.Name, value); err != nil {
+				errs = append(errs, fmt.Errorf("%s: %w", variable, err))
+			}
+		}
+	})
+	o.configOptional = !flags.Changed("config") // a mistyped path must not pass for the defaults
+	var err error
+	o.root, err = filepath.Abs(cmp.Or(o.root, "/"))
+	errs = append(errs, err)
+	for name, path := range map[string]*string{"config": &o.config, "socket": &o.socket, "state-dir": &o.stateDir} {
+		if !flags.Changed(name) {
+			*path = filepath.Join(o.root, *path)
+		}
+		*path, err = filepath.Abs(*path)
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
+func checkConfig(opts options) error {
+	source := opts.source()
+	if _, err := source.Load(); err != nil {
+		return err
+	}
+	if source.Optional {
+		fmt.Printf("%s does not exist; the defaults apply\n", opts.config)
+	} else {
+		fmt.Printf("%s is valid\n", opts.config)
+	}
+	return nil
+}

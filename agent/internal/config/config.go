@@ -1,0 +1,120 @@
+// Package config reads the daemon's configuration and notices when it changes.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/mig/layout"
+	"github.com/fracgpu/fracgpu/internal/share"
+	"github.com/fracgpu/fracgpu/internal/yamlfile"
+)
+
+// Config is the configuration file, with the files that it names. It is never changed once loaded.
+type Config struct {
+	Mode     Mode       `yaml:"mode"`
+	HandsOff bool       `yaml:"hands_off"`
+	GPUs     []Override `yaml:"gpus"`
+	MIG      MIG        `yaml:"mig"`
+	Access   Access     `yaml:"access"`
+	Policy   Policy     `yaml:"policy"`
+}
+
+// Default returns the configuration of a host with no file.
+func Default() *Config {
+	return &Config{
+		Mode:   ModeAuto,
+		MIG:    MIG{KeepWarm: Duration{5 * time.Minute}},
+		Access: Access{AdminGroup: "fracgpu"},
+		Policy: defaultPolicy(),
+	}
+}
+
+// Mode is how the operator wants a card shared.
+type Mode string
+
+// The modes.
+const (
+	ModeAuto      Mode = "auto"
+	ModeMIG       Mode = "mig"
+	ModeMPS       Mode = "mps"
+	ModeTimeslice Mode = "timeslice"
+	ModeWhole     Mode = "whole"
+	ModeOff       Mode = "off"
+)
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (m *Mode) UnmarshalText(text []byte) error {
+	return oneOf(m, text, ModeAuto, ModeMIG, ModeMPS, ModeTimeslice, ModeWhole, ModeOff)
+}
+
+func oneOf[Word ~string](into *Word, text []byte, choices ...Word) error {
+	var names []string
+	for _, choice := range choices {
+		if strings.EqualFold(string(choice), string(text)) {
+			*into = choice
+			return nil
+		}
+		names = append(names, string(choice))
+	}
+	return fmt.Errorf("%q is not one of %s", text, strings.Join(names, ", "))
+}
+
+// Override sets the mode of the cards that it matches by index, UUID or model.
+type Override struct {
+	Match []string `yaml:"match,required"`
+	Mode  Mode     `yaml:"mode,required"`
+}
+
+// Matches reports whether the override applies to the card.
+func (o Override) Matches(card gpu.Card) bool {
+	return slices.ContainsFunc(o.Match, func(text string) bool { return card.Is(text) || card.IsModel(text) })
+}
+
+// ModeFor returns a card's mode. Of several overrides the last wins.
+func (c *Config) ModeFor(card gpu.Card) Mode {
+	for _, override := range slices.Backward(c.GPUs) {
+		if override.Matches(card) {
+			return override.Mode
+		}
+	}
+	return c.Mode
+}
+
+// MIG is the mig section.
+type MIG struct {
+	Line       yamlfile.Line
+	LayoutFile string   `yaml:"layout_file"`
+	LayoutName string   `yaml:"layout"`
+	KeepWarm   Duration `yaml:"keep_warm"`
+	Layout     layout.Layout
+}
+
+// Validate is called by yamlfile.
+func (m MIG) Validate() error {
+	if m.LayoutName != "" && m.LayoutFile == "" {
+		return errors.New("layout needs layout_file")
+	}
+	return nil
+}
+
+// Access says who may do what. Root may always do everything.
+type Access struct {
+	AdminGroup string   `yaml:"admin_group"`
+	Groups     []string `yaml:"groups"` // who may lease; empty means everyone
+}
+
+// Duration is a length of time such as 30m or 7d.
+type Duration struct{ time.Duration }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (d *Duration) UnmarshalText(text []byte) (err error) {
+	d.Duration, err = share.ParseDuration(string(text))
+	return err
+}
+
+func (d Duration) String() string { return share.FormatDuration(d.Duration) }

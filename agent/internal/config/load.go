@@ -1,0 +1,78 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/fracgpu/fracgpu/internal/mig/layout"
+	"github.com/fracgpu/fracgpu/internal/yamlfile"
+)
+
+// Source is where the configuration comes from. It is not safe for concurrent use.
+type Source struct {
+	Path     string
+	Root     string // prefix of the paths that the file names
+	Optional bool   // a file that is not there means the defaults
+	HandsOff bool   // from the command line; the file cannot undo it
+
+	files []string // everything that the last Load tried to read
+}
+
+// Load reads the configuration.
+func (s *Source) Load() (*Config, error) {
+	s.files = []string{s.Path}
+	content, err := yamlfile.Read(s.Path)
+	switch {
+	case err == nil:
+		// A file that vanishes later must not quietly bring the defaults back, hands_off: false among them.
+		s.Optional = false
+	case !s.Optional || !errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("cannot read the configuration: %w", err)
+	}
+	config, err := Parse(content, s.readNamed)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", s.Path, err)
+	}
+	config.HandsOff = config.HandsOff || s.HandsOff
+	return config, nil
+}
+
+// Resolve finds a path that the configuration names: beside the file when it is relative,
+// else under the root when it exists there, else as it is written.
+func (s *Source) Resolve(path string) string {
+	if !filepath.IsAbs(path) {
+		return filepath.Join(filepath.Dir(s.Path), path)
+	}
+	rooted := filepath.Join(s.Root, path)
+	if _, err := os.Lstat(rooted); err == nil {
+		return rooted
+	}
+	return path
+}
+
+func (s *Source) readNamed(path string) ([]byte, error) {
+	path = s.Resolve(path)
+	s.files = append(s.files, path)
+	return yamlfile.Read(path)
+}
+
+// Parse reads a configuration. It gets the files that the configuration names from read.
+func Parse(content []byte, read func(path string) ([]byte, error)) (*Config, error) {
+	config := Default()
+	if err := yamlfile.Decode(content, config); err != nil {
+		return nil, err
+	}
+	if mig := &config.MIG; mig.LayoutFile != "" {
+		content, err := read(mig.LayoutFile)
+		if err == nil {
+			mig.Layout, err = layout.Parse(content, mig.LayoutName)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("line %d: mig.layout_file %s: %w", mig.Line, mig.LayoutFile, err)
+		}
+	}
+	return config, nil
+}

@@ -1,0 +1,115 @@
+package ledger
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Ask requests a lease.
+type Ask struct {
+	Ticket    Ticket
+	Caller    Caller
+	Spec      Spec
+	TTL       time.Duration // 0 means the default
+	Name      string
+	RequestID string
+	DryRun    bool
+}
+
+func (e Ask) apply(l *Ledger) {
+	if l.repeat(e) {
+		return
+	}
+	if l.diskErr != nil {
+		l.deny(e.Ticket, StorageRefusal(l.diskErr))
+		return
+	}
+	r := &request{Ask: e, tickets: []Ticket{e.Ticket}, since: l.seq, arrived: l.now}
+	if refusal := cmp.Or(e.Spec.check(), l.checkAccess(e.Caller), l.checkTTL(e.TTL)); refusal != nil {
+		l.turnDown(r, refusal)
+		return
+	}
+	policy := l.config.Policy
+	le := &lease{Lease: Lease{
+		Owner: e.Caller.User, Name: e.Name, RequestID: e.RequestID, Spec: e.Spec, Created: l.now,
+		TTL: cmp.Or(e.TTL, min(policy.DefaultTTL.Duration, policy.MaxTTL.Duration)),
+	}}
+	if !e.DryRun {
+		le.ID = l.newID()
+		l.add(le)
+	}
+	r.leases = []*lease{le}
+	l.requests = append(l.requests, r)
+}
+
+// repeat answers a request whose id has been seen before.
+func (l *Ledger) repeat(e Ask) bool {
+	earlier := l.byRequestID(e.Caller.UID, e.RequestID)
+	switch {
+	case len(earlier) == 0 || e.DryRun:
+		return false
+	case earlier[0].Spec != e.Spec:
+		l.deny(e.Ticket, refuse(ReasonInvalid, "request id %q already stands for lease %s, a different request (%s); use another id",
+			e.RequestID, earlier[0].ID, earlier[0].Spec.Share.Describe()))
+	case earlier[0].granted:
+		for _, le := range earlier {
+			le.ticket = 0
+		}
+		l.reply(e.Ticket, l.viewsOf(earlier)...)
+	default:
+		r := l.requestOf(earlier[0])
+		r.tickets = append(r.tickets, e.Ticket)
+	}
+	return true
+}
+
+func (l *Ledger) byRequestID(uid int, requestID string) []*lease {
+	var found []*lease
+	for _, le := range l.leases {
+		if requestID != "" && le.RequestID == requestID && le.Owner.UID == uid && !le.ending() {
+			found = append(found, le)
+		}
+	}
+	return found
+}
+
+func (s Spec) check() *Refusal {
+	hard := s.Isolation == Any || s.Isolation == Hard
+	switch {
+	case s.Share.Cards > 0 && !hard:
+		return refuse(ReasonInvalid, "a whole card is not shared through %s; drop --isolation, or ask for a fraction or a size", s.Isolation)
+	case s.Share.IsProfile() && !hard && s.Isolation != MIG:
+		return refuse(ReasonInvalid, "%s is a MIG profile; for %s ask for a fraction or a size", s.Share, s.Isolation)
+	}
+	return nil
+}
+
+func (l *Ledger) checkAccess(caller Caller) *Refusal {
+	groups := l.config.Access.Groups
+	if len(groups) == 0 || l.IsAdmin(caller) || slices.ContainsFunc(groups, func(g string) bool { return slices.Contains(caller.Groups, g) }) {
+		return nil
+	}
+	return refuse(ReasonNotAllowed, "%s may not lease here: access.groups allows only %s\nask an admin to add you to one of them",
+		caller.Name, strings.Join(groups, ", "))
+}
+
+// Abandon says that a caller went away without its answer.
+type Abandon struct{ Ticket Ticket }
+
+func (e Abandon) apply(l *Ledger) {
+	for _, r := range l.requests {
+		if i := slices.Index(r.tickets, e.Ticket); i >= 0 {
+			if r.tickets = slices.Delete(r.tickets, i, i+1); len(r.tickets) == 0 {
+				l.drop(r)
+			}
+			return
+		}
+	}
+	for _, le := range l.leases {
+		if le.ticket == e.Ticket && !le.ending() {
+			l.end(le, Abandoned, "its client went away before it got the answer")
+		}
+	}
+}

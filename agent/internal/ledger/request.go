@@ -1,0 +1,189 @@
+package ledger
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// Before refusing, the ledger looks at the cards again, and waits this long for the answer.
+	secondLookPatience = time.Second
+	// How long past the grace period a request waits for room that is being freed.
+	freeingPatience = 30 * time.Second
+)
+
+// request is an Ask that has not been answered. It is not stored: after a restart its client asks again.
+type request struct {
+	Ask
+	tickets []Ticket
+	leases  []*lease
+	arrived time.Time
+	since   uint64 // failures and looks from this event on are news to the request
+	waiting string // for what, in words
+}
+
+func (r *request) placed() bool { return len(r.leases[0].holds) > 0 }
+
+func (r *request) want() want { return want{Spec: r.Spec, uid: r.Caller.UID, since: r.since} }
+
+func (r *request) unplace() {
+	for _, le := range r.leases {
+		le.detach()
+	}
+}
+
+func (l *Ledger) requestOf(le *lease) *request {
+	return l.requests[slices.IndexFunc(l.requests, func(r *request) bool { return slices.Contains(r.leases, le) })]
+}
+
+func (l *Ledger) serveRequests() {
+	for _, r := range slices.Clone(l.requests) {
+		if r.placed() {
+			l.complete(r)
+		}
+	}
+	if !l.host.Surveyed {
+		return
+	}
+	for _, r := range slices.Clone(l.requests) {
+		if !r.placed() {
+			l.admit(r)
+		}
+	}
+}
+
+// complete grants a request whose devices are all ready, or sends it back to be placed again.
+func (l *Ledger) complete(r *request) {
+	ready := true
+	for _, le := range r.leases {
+		for _, h := range le.holds {
+			if h.card == nil || !h.card.healthy() || (h.ready() && sharings[h.Isolation].crowded(h.card.room(everyLease), h.Grant)) {
+				r.unplace()
+				return
+			}
+			ready = ready && h.ready()
+		}
+	}
+	if !ready {
+		return
+	}
+	for _, le := range r.leases {
+		le.granted, le.dirty = true, true
+		le.start(l.now)
+		if len(r.tickets) == 1 {
+			le.ticket = r.tickets[0]
+		}
+		l.notify("granted", le, le.Spec.Share.Describe()+" on "+le.describeDevices())
+	}
+	for _, ticket := range r.tickets {
+		l.reply(ticket, l.viewsOf(r.leases)...)
+	}
+	l.forget(r)
+}
+
+func (le *lease) start(now time.Time) {
+	le.Created = now
+	if le.TTL > 0 {
+		le.Expires = now.Add(le.TTL)
+	}
+}
+
+// admit finds room for a request, lets it wait for room that is on its way, or refuses it.
+func (l *Ledger) admit(r *request) {
+	rooms := l.rooms(everyLease)
+	grants := rooms.placeAll(r.want(), len(r.leases))
+
+	if slices.ContainsFunc(l.leases, (*lease).ending) && l.now.Sub(r.arrived) < l.config.Policy.GracePeriod.Duration+freeingPatience {
+		later := l.rooms(notEnding).placeAll(r.want(), len(r.leases))
+		if later != nil && (grants == nil || preference(later[0][0].Isolation) < preference(grants[0][0].Isolation)) {
+			if !r.DryRun {
+				r.waiting = "waiting for a released lease's processes to exit"
+				return
+			}
+			grants = later
+		}
+	}
+	switch {
+	case grants != nil && r.DryRun:
+		l.answerDryRun(r, grants)
+	case grants != nil:
+		rooms.commit()
+		for i, le := range r.leases {
+			l.attach(le, grants[i])
+		}
+	case l.learnProfiles(r) || l.lookAgain(r):
+	default:
+		l.turnDown(r, l.explain(r))
+	}
+}
+
+// lookAgain reports whether a card has not been looked at since the request came: what is in the way may have left.
+func (l *Ledger) lookAgain(r *request) bool {
+	stale := false
+	for _, c := range l.cards {
+		if c.present && c.seen < r.since && !c.hung {
+			c.lookAfter(r.since)
+			stale = true
+		}
+	}
+	return stale && l.now.Sub(r.arrived) < secondLookPatience
+}
+
+// learnProfiles turns MIG on for a card whose driver lists no profiles while it is off, and reports whether to wait for that.
+func (l *Ledger) learnProfiles(r *request) bool {
+	w := r.want()
+	if r.DryRun || !slices.Contains(w.isolations(), MIG) {
+		return false
+	}
+	for _, room := range l.rooms(everyLease) {
+		if room.closedTo(w) == nil && room.hidesProfiles() && room.forbids(MIG) == nil && room.cannotBecome(true, w) == nil {
+			room.card.probing, r.waiting = true, "enabling MIG to read the card's profiles"
+			room.retryNow()
+			return true
+		}
+	}
+	return false
+}
+
+func (l *Ledger) answerDryRun(r *request, grants [][]Grant) {
+	var views []LeaseView
+	for i, le := range r.leases {
+		le.start(l.now)
+		for _, grant := range grants[i] {
+			le.holds = append(le.holds, &hold{Grant: grant, lease: le, card: l.cardFor(grant.Card)})
+		}
+		views = append(views, l.viewOf(le))
+	}
+	l.reply(r.Ticket, views...)
+	l.forget(r)
+}
+
+func (l *Ledger) turnDown(r *request, refusal *Refusal) {
+	for _, ticket := range r.tickets {
+		l.deny(ticket, refusal)
+	}
+	if !r.DryRun {
+		l.out.Notices = append(l.out.Notices, Notice{Time: l.now, Kind: "refused", Owner: r.Caller.User, Message: refusal.Message})
+	}
+	l.drop(r)
+}
+
+func (l *Ledger) drop(r *request) {
+	for _, le := range r.leases {
+		l.remove(le)
+	}
+	l.forget(r)
+}
+
+func (l *Ledger) forget(r *request) {
+	l.requests = slices.DeleteFunc(l.requests, func(other *request) bool { return other == r })
+}
+
+// replacePending sends the requests that wait for a device on this card back to be placed again.
+func (l *Ledger) replacePending(c *card) {
+	for _, h := range slices.Clone(c.holds) {
+		if h.card != nil && !h.lease.granted && h.device() == "" {
+			l.requestOf(h.lease).unplace()
+		}
+	}
+}

@@ -1,0 +1,62 @@
+package ledger
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// restore brings back the devices of a granted lease after a reboot, or after someone destroyed them.
+// An instance that still has its place is simply built again; this finds a place for one that has lost it.
+func (l *Ledger) restore(le *lease) {
+	for _, h := range le.holds {
+		// A cloud machine that is stopped and started comes back with other cards.
+		if c := h.card; c != nil && !c.present && c.Boot != l.boot && l.host.Surveyed && l.cards[0].present {
+			h.unseat()
+		}
+		if h.card == nil && l.host.Surveyed {
+			l.reseat(h)
+		}
+	}
+	lost := slices.ContainsFunc(le.holds, func(h *hold) bool { return h.card == nil || (h.card.seen > 0 && h.device() == "") })
+	switch {
+	case lost && !le.restoring:
+		le.restoring = true
+		l.notify("restoring", le, "its device is gone and will be made again")
+	case le.restoring && le.ready():
+		le.restoring = false
+		l.notify("restored", le, fmt.Sprintf("it is back on %s; run `fracgpuctl env %s` again", le.describeDevices(), le.ID))
+	}
+}
+
+func (l *Ledger) reseat(h *hold) {
+	w := want{Spec: h.lease.Spec, uid: h.lease.Owner.UID, since: l.seq}
+	w.Count, w.Isolation = 1, h.Isolation
+	w.Share.Cards = min(w.Share.Cards, 1)
+	if h.Isolation == Whole {
+		w.Isolation = Hard
+	}
+	for _, sibling := range h.lease.holds {
+		if sibling.card != nil && sibling.Instance == 0 {
+			w.avoid = append(w.avoid, sibling.card)
+		}
+	}
+	rooms := l.rooms(everyLease)
+	if grants := rooms.place(w); grants != nil {
+		rooms.commit()
+		l.seat(h, grants[0])
+		h.lease.dirty = true
+	}
+}
+
+func (le *lease) describeDevices() string {
+	var parts []string
+	for _, h := range le.holds {
+		shape := string(h.Isolation)
+		if h.Isolation == MIG {
+			shape = h.Profile
+		}
+		parts = append(parts, fmt.Sprintf("GPU %d (%s)", h.card.facts.Index, shape))
+	}
+	return strings.Join(parts, ", ")
+}

@@ -1,0 +1,206 @@
+package ledger
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/fracgpu/fracgpu/internal/gpu"
+)
+
+// room is a scratch copy of what occupies a card. Placement tries things out on rooms and commits the ones it keeps.
+type room struct {
+	*card
+	instances []Instance
+	serial    int
+	claims    []claim
+	strangers []gpu.Process
+	changed   bool
+	// ideal is the card at its best: empty and in good health. What does not fit there never will.
+	ideal bool
+}
+
+type claim struct {
+	Grant
+	uid int
+}
+
+type rooms []*room
+
+func everyLease(*lease) bool   { return true }
+func notEnding(le *lease) bool { return !le.ending() }
+
+// room returns the card as it would be with only the leases that count.
+func (c *card) room(counts func(*lease) bool) *room {
+	r := &room{card: c, instances: cloneInstances(c.Instances), serial: c.Serial, strangers: c.strays}
+	for _, h := range c.holds {
+		if counts(h.lease) {
+			r.claims = append(r.claims, claim{h.Grant, h.lease.Owner.UID})
+		}
+	}
+	return r
+}
+
+func (l *Ledger) rooms(counts func(*lease) bool) rooms {
+	var all rooms
+	for _, c := range l.cards {
+		if c.present {
+			all = append(all, c.room(counts))
+		}
+	}
+	return all
+}
+
+func (l *Ledger) idealRooms() rooms {
+	all := l.rooms(func(*lease) bool { return false })
+	for _, r := range all {
+		r.ideal, r.strangers = true, nil
+		if r.config.HandsOff {
+			continue
+		}
+		r.instances = nil
+		for _, fixed := range r.fixed {
+			r.serial++
+			r.instances = append(r.instances, plan(r.serial, fixed.Profile, 0, fixed.Computes...))
+		}
+	}
+	return all
+}
+
+func (rs rooms) clone() rooms {
+	clones := make(rooms, len(rs))
+	for i, r := range rs {
+		clone := *r
+		clone.instances, clone.claims = cloneInstances(r.instances), slices.Clone(r.claims)
+		clones[i] = &clone
+	}
+	return clones
+}
+
+// commit makes the plans in the rooms the cards' own.
+func (rs rooms) commit() {
+	for _, r := range rs {
+		if r.changed {
+			r.dirty = r.dirty || !slices.EqualFunc(r.Instances, r.instances, func(a, b Instance) bool {
+				return a.Doomed == b.Doomed && len(a.Units) == len(b.Units)
+			})
+			r.Instances, r.Serial = r.instances, r.serial
+			r.retryNow()
+		}
+	}
+}
+
+// obstacle is why a card cannot serve a request, worded to follow "GPU 3".
+type obstacle struct {
+	reason Reason
+	text   string
+}
+
+func blocked(format string, args ...any) *obstacle {
+	return &obstacle{ReasonNoRoom, fmt.Sprintf(format, args...)}
+}
+
+// closedTo says why the card serves no share of any kind to this request.
+func (r *room) closedTo(w want) *obstacle {
+	switch {
+	case !w.selects(r.card):
+		return blocked("is not the card that was asked for")
+	case r.ideal:
+		return nil
+	case !r.healthy():
+		return blocked("%s", r.sickness())
+	case r.seen == 0:
+		return blocked("has not answered yet")
+	}
+	return r.troubleFor(kindAdmit, w)
+}
+
+func (r *room) troubleFor(kind opKind, w want) *obstacle {
+	if t := r.troubles[kind]; t.stops(w) && !r.ideal {
+		return &t.obstacle
+	}
+	return nil
+}
+
+// cannotBecome says why the card cannot give shares of instances (mig) or shares of itself (not mig).
+func (r *room) cannotBecome(mig bool, w want) *obstacle {
+	if slices.ContainsFunc(r.claims, func(c claim) bool { return (c.Instance != 0) != mig }) {
+		return r.describeClaims()
+	}
+	switch {
+	case r.state.MIG == mig:
+		return nil
+	case r.config.HandsOff:
+		return blocked("has MIG %s, and hands-off forbids changing that", onOff(!mig))
+	}
+	return cmp.Or(r.inUse(w), r.troubleFor(kindSwitch, w))
+}
+
+// inUse says what, apart from leases, keeps the card from changing shape.
+func (r *room) inUse(w want) *obstacle {
+	if r.state.Display {
+		return &obstacle{ReasonCardInUse, "drives a display"}
+	}
+	if len(r.strangers) > 0 {
+		return describeStranger(r.strangers[0])
+	}
+	for _, in := range r.instances {
+		if in.Foreign {
+			return &obstacle{ReasonCardInUse, "holds MIG instances that fracgpu did not create"}
+		}
+		if in.stuck.stops(w) {
+			return &in.stuck.obstacle
+		}
+	}
+	return nil
+}
+
+func describeStranger(process gpu.Process) *obstacle {
+	return &obstacle{ReasonCardInUse, fmt.Sprintf("is in use by a process with no lease (%s, pid %d, user %s)", process.Command, process.PID, process.User)}
+}
+
+func (r *room) describeClaims() *obstacle {
+	switch first := r.claims[0]; {
+	case first.Isolation == Whole:
+		return blocked("is leased whole")
+	case first.Instance != 0:
+		return blocked("has leased MIG instances")
+	default:
+		return blocked("is shared through %s", first.Isolation)
+	}
+}
+
+func (r *room) claimed(serial int) bool {
+	return slices.ContainsFunc(r.claims, func(c claim) bool { return c.Instance == serial })
+}
+
+func (r *room) strangerIn(in *Instance) bool {
+	return slices.ContainsFunc(r.strangers, func(p gpu.Process) bool { return in.holdsDevice(p.Device) })
+}
+
+// pinned reports whether an instance must stay where it is. The others are warm, and give way.
+func (r *room) pinned(in *Instance, w want) bool {
+	return in.Foreign || r.config.HandsOff || r.claimed(in.Serial) || r.strangerIn(in) || in.stuck.stops(w)
+}
+
+// take occupies what an offer names.
+func (r *room) take(o offer, w want) Grant {
+	grant := o.grant
+	grant.Card, r.changed = r.UUID, true
+	for i := range r.instances {
+		if in := &r.instances[i]; slices.Contains(o.evict, in.Serial) {
+			in.Doomed, in.stuck.retryAt = true, time.Time{}
+		}
+	}
+	if o.create != nil {
+		r.serial++
+		in := *o.create
+		in.Serial, grant.Instance = r.serial, r.serial
+		r.instances = append(r.instances, in)
+	} else if in := findInstance(r.instances, grant.Instance); in != nil && grant.Unit == len(in.Units) {
+		in.Units = append(in.Units, Unit{Slices: in.Units[0].Slices})
+	}
+	r.claims = append(r.claims, claim{grant, w.uid})
+	return grant
+}

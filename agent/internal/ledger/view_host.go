@@ -1,0 +1,168 @@
+package ledger
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/fracgpu/fracgpu/agent/internal/config"
+	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/share"
+)
+
+// HostView is the host at one moment. It shares nothing that the ledger will change.
+type HostView struct {
+	Host
+	HandsOff bool
+	Cards    []CardView
+	Warnings []Warning
+}
+
+// Warning is something that an operator should look at. Its code is part of the API.
+type Warning struct {
+	Code    string
+	Message string
+	GPU     int // -1 for the host
+}
+
+// CardView is one card.
+type CardView struct {
+	gpu.Card
+	State            gpu.State
+	Mode             config.Mode
+	Path, PathReason string
+	Healthy          bool
+	Instances        []InstanceView
+	Free             map[share.Profile]int // how many more of each profile could be leased now
+	Fits             []string
+	Leases           []string
+	Strays           []gpu.Process
+}
+
+// InstanceView is one GPU instance.
+type InstanceView struct {
+	Profile     share.Profile
+	Start, Size int
+	State       string
+	UUIDs       []string
+	Leases      []string
+}
+
+// Status describes the host.
+func (l *Ledger) Status() HostView {
+	view := HostView{Host: l.host, HandsOff: l.config.HandsOff, Warnings: l.warnings()}
+	for _, r := range l.rooms(notEnding) {
+		view.Cards = append(view.Cards, r.view())
+	}
+	return view
+}
+
+func (r *room) view() CardView {
+	view := CardView{
+		Card: r.facts, State: r.state, Mode: r.mode, Healthy: r.healthy(), Strays: r.strays,
+		Free: map[share.Profile]int{}, Leases: r.leasesWhere(func(*hold) bool { return true }),
+	}
+	view.Path, view.PathReason = r.path()
+	anyone := want{Spec: Spec{Isolation: Any, Count: 1}, uid: -1}
+	view.Fits = rooms{r}.fits(anyone)
+	for _, profile := range r.state.Profiles {
+		anyone.Share = share.Share{Profile: profile.Name}
+		view.Free[profile.Name] = r.count(anyone)
+	}
+	for _, in := range r.Instances {
+		profile, _ := r.state.Profiles.ByID(in.ProfileID)
+		instance := InstanceView{
+			Profile: profile.Name, Start: in.Start, Size: in.Size, State: r.describeInstance(in),
+			Leases: r.leasesWhere(func(h *hold) bool { return h.Instance == in.Serial }),
+		}
+		for _, unit := range in.Units {
+			if unit.UUID != "" {
+				instance.UUIDs = append(instance.UUIDs, unit.UUID)
+			}
+		}
+		view.Instances = append(view.Instances, instance)
+	}
+	slices.SortStableFunc(view.Instances, func(a, b InstanceView) int { return cmp.Compare(a.Start, b.Start) })
+	return view
+}
+
+func (c *card) leasesWhere(match func(*hold) bool) []string {
+	var ids []string
+	for _, h := range c.holds {
+		if match(h) && h.lease.granted && !slices.Contains(ids, h.lease.ID) {
+			ids = append(ids, h.lease.ID)
+		}
+	}
+	return ids
+}
+
+func (c *card) describeInstance(in Instance) string {
+	switch {
+	case in.Doomed:
+		return "destroying"
+	case in.Stage != Built:
+		return "creating"
+	case c.holdsOn(in.Serial):
+		return "leased"
+	case in.Foreign:
+		return "foreign"
+	case c.fixed != nil:
+		return "fixed"
+	}
+	return "warm"
+}
+
+func (l *Ledger) warnings() []Warning {
+	var all []Warning
+	if l.host.Problem.Code != "" {
+		all = append(all, l.host.Problem)
+	}
+	if l.diskErr != nil {
+		all = append(all, Warning{"storage_error", StorageRefusal(l.diskErr).Message, -1})
+	}
+	if l.configProblem != "" {
+		all = append(all, Warning{"config_refused", l.configProblem + "; the last good configuration stays", -1})
+	}
+	for _, override := range l.config.GPUs {
+		if len(l.cards) > 0 && l.host.Surveyed && !slices.ContainsFunc(l.cards, func(c *card) bool { return override.Matches(c.facts) }) {
+			all = append(all, Warning{"override_unused", "no card matches the override for " + strings.Join(override.Match, ", "), -1})
+		}
+	}
+	for _, c := range l.cards {
+		if c.present {
+			all = append(all, c.warnings()...)
+		} else if len(c.holds) > 0 && l.host.Surveyed {
+			all = append(all, Warning{"card_missing", fmt.Sprintf("card %s has leases but is missing", c.UUID), -1})
+		}
+	}
+	return all
+}
+
+func (c *card) warnings() []Warning {
+	var all []Warning
+	warn := func(code, text string) {
+		if text != "" {
+			all = append(all, Warning{code, fmt.Sprintf("GPU %d %s", c.facts.Index, text), c.facts.Index})
+		}
+	}
+	warn("card_unhealthy", c.sickness())
+	warn("setting_ignored", c.modeProblem)
+	warn("layout_pending", c.layoutWait)
+	for _, kind := range slices.Sorted(maps.Keys(c.troubles)) {
+		warn(strings.ToLower(string(c.troubles[kind].reason)), c.troubles[kind].text)
+	}
+	if c.state.MIG != c.state.MIGPending && c.troubles[kindSwitch].reason != ReasonResetRequired {
+		warn("mig_pending", fmt.Sprintf("has a change pending: MIG turns %s at its next reset or reboot", onOff(c.state.MIGPending)))
+	}
+	if on, decided := c.wantsMIG(); decided && on != c.state.MIG && c.config.HandsOff && c.seen > 0 {
+		warn("setting_ignored", fmt.Sprintf("should have MIG %s, but hands-off forbids changing that", onOff(on)))
+	}
+	for _, in := range c.Instances {
+		if in.Doomed {
+			warn("instance_stuck", in.stuck.text)
+		}
+	}
+	return all
+}

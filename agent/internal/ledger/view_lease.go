@@ -1,0 +1,154 @@
+package ledger
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/fracgpu/fracgpu/internal/gpu"
+)
+
+// State is where a lease is in its life. These words are part of the API.
+type State string
+
+// The states.
+const (
+	StatePlanned   State = "planned"
+	StateQueued    State = "queued"
+	StatePreparing State = "preparing"
+	StateActive    State = "active"
+	StateRestoring State = "restoring"
+	StateEnding    State = "ending"
+	StateEnded     State = "ended"
+)
+
+// LeaseView is a lease at one moment. It shares nothing that the ledger will change.
+type LeaseView struct {
+	Lease
+	State   State
+	Detail  string
+	Devices []DeviceView
+}
+
+// DeviceView is one share of a lease.
+type DeviceView struct {
+	Grant
+	GPU       int
+	Model     string
+	Processes []gpu.Process
+}
+
+// UsedMiB sums the memory of the share's processes.
+func (d DeviceView) UsedMiB() int { return memoryOf(d.Processes) }
+
+func memoryOf(processes []gpu.Process) int {
+	sum := 0
+	for _, process := range processes {
+		sum += process.MemoryMiB
+	}
+	return sum
+}
+
+// Lease returns one lease, also when it has recently ended.
+func (l *Ledger) Lease(id string) (LeaseView, bool) {
+	if le := l.byID[id]; le != nil {
+		return l.viewOf(le), true
+	}
+	for _, past := range slices.Backward(l.ended) {
+		if past.ID == id {
+			return past, true
+		}
+	}
+	return LeaseView{}, false
+}
+
+// LeaseOfRequest returns the lease that a user's request id stands for.
+func (l *Ledger) LeaseOfRequest(uid int, requestID string) (LeaseView, bool) {
+	if found := l.byRequestID(uid, requestID); len(found) > 0 {
+		return l.viewOf(found[0]), true
+	}
+	return LeaseView{}, false
+}
+
+// Leases returns the granted leases, oldest first.
+func (l *Ledger) Leases() []LeaseView {
+	return l.viewsOf(slices.DeleteFunc(slices.Clone(l.leases), func(le *lease) bool { return !le.granted }))
+}
+
+func (l *Ledger) viewsOf(leases []*lease) []LeaseView {
+	views := make([]LeaseView, len(leases))
+	for i, le := range leases {
+		views[i] = l.viewOf(le)
+	}
+	return views
+}
+
+func (l *Ledger) viewOf(le *lease) LeaseView {
+	view := LeaseView{Lease: le.record()}
+	view.State, view.Detail = l.stateOf(le)
+	for _, h := range le.holds {
+		device := DeviceView{Grant: h.Grant, GPU: -1, Processes: h.processes}
+		if h.card != nil {
+			device.GPU, device.Model = h.card.facts.Index, h.card.facts.Model
+		}
+		view.Devices = append(view.Devices, device)
+	}
+	return view
+}
+
+func (l *Ledger) stateOf(le *lease) (State, string) {
+	switch {
+	case le.ID == "":
+		return StatePlanned, ""
+	case le.ending():
+		return StateEnding, le.End.Detail
+	case len(le.holds) == 0:
+		return StateQueued, cmp.Or(l.requestOf(le).waiting, "looking for room")
+	case !le.granted:
+		return StatePreparing, le.progress()
+	case le.restoring || slices.ContainsFunc(le.holds, func(h *hold) bool { return h.card == nil || !h.card.present }):
+		return StateRestoring, le.progress()
+	}
+	for _, h := range le.holds {
+		if sick := h.card.sickness(); sick != "" {
+			return StateActive, fmt.Sprintf("GPU %d %s", h.card.facts.Index, sick)
+		}
+	}
+	if le.Warned {
+		return StateActive, "expires soon"
+	}
+	return StateActive, ""
+}
+
+// progress says what is being done to make the lease's devices ready.
+func (le *lease) progress() string {
+	for _, h := range le.holds {
+		c := h.card
+		switch {
+		case h.ready():
+			continue
+		case c == nil:
+			return "waiting for room"
+		case !c.present:
+			return fmt.Sprintf("waiting for card %s, which is missing", c.UUID)
+		}
+		for _, kind := range []opKind{kindSwitch, kindBuild, kindAdmit} {
+			if t, troubled := c.troubles[kind]; troubled && le.granted {
+				return fmt.Sprintf("GPU %d %s", c.facts.Index, t.text)
+			}
+		}
+		doing := "preparing the share"
+		if c.running != nil {
+			switch op := c.running.op.(type) {
+			case SwitchMIG:
+				doing = "turning MIG " + onOff(op.On)
+			case Destroy:
+				doing = "clearing away a warm instance"
+			case Build:
+				doing = "creating " + cmp.Or(h.Profile, "an instance")
+			}
+		}
+		return fmt.Sprintf("%s on GPU %d", doing, c.facts.Index)
+	}
+	return ""
+}

@@ -1,0 +1,88 @@
+package server
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/version"
+)
+
+func timestamp(t time.Time) *timestamppb.Timestamp {
+	if t.IsZero() {
+		return nil
+	}
+	return timestamppb.New(t.Truncate(time.Second))
+}
+
+func leaseMessage(lease ledger.LeaseView, withSecrets bool) *fracgpuv1.Lease {
+	message := &fracgpuv1.Lease{
+		Id: lease.ID, Owner: lease.Owner.Name, OwnerUid: uint32(lease.Owner.UID), Name: lease.Name,
+		Share: lease.Spec.Share.String(), State: string(lease.State), Detail: lease.Detail,
+		CreatedAt: timestamp(lease.Created), ExpiresAt: timestamp(lease.Expires), EndReason: string(lease.End.Reason),
+	}
+	for _, device := range lease.Devices {
+		message.Devices = append(message.Devices, &fracgpuv1.Device{
+			Gpu: int32(device.GPU), GpuUuid: device.Card, Model: device.Model, Uuid: device.Device,
+			Isolation: string(device.Isolation), Profile: device.Profile, MemoryMib: int32(device.MemoryMiB),
+			Fraction: device.Fraction, LimitEnforcedBy: string(device.EnforcedBy),
+			ComputePercent: int32(device.ComputePercent), MemoryUsedMib: int32(device.UsedMiB()),
+		})
+		message.Processes = append(message.Processes, processMessages(device.Processes)...)
+	}
+	if withSecrets {
+		message.Env, message.RequestId = lease.Environment(), lease.RequestID
+	}
+	return message
+}
+
+func processMessages(processes []gpu.Process) []*fracgpuv1.Process {
+	var messages []*fracgpuv1.Process
+	for _, p := range processes {
+		messages = append(messages, &fracgpuv1.Process{Pid: int32(p.PID), User: p.User, Command: p.Command, MemoryMib: int32(p.MemoryMiB)})
+	}
+	return messages
+}
+
+func statusMessage(host ledger.HostView) *fracgpuv1.GetStatusResponse {
+	message := &fracgpuv1.GetStatusResponse{DriverVersion: host.DriverVersion, HandsOff: host.HandsOff, Version: version.Version}
+	for _, card := range host.Cards {
+		message.Gpus = append(message.Gpus, cardMessage(card))
+	}
+	for _, warning := range host.Warnings {
+		message.Warnings = append(message.Warnings, &fracgpuv1.Warning{Code: warning.Code, Message: warning.Message, Gpu: int32(warning.GPU)})
+	}
+	return message
+}
+
+func cardMessage(card ledger.CardView) *fracgpuv1.Gpu {
+	memorySlices, _ := card.State.Profiles.Slices()
+	message := &fracgpuv1.Gpu{
+		Index: int32(card.Index), Uuid: card.UUID, Model: card.Model, PciBusId: card.BusID,
+		Path: card.Path, PathReason: card.PathReason, Mode: string(card.Mode), Healthy: card.Healthy,
+		Fraction: card.Fraction, MemoryMib: int32(card.MemoryMiB), UsableMemoryMib: int32(card.UsableMiB),
+		MigEnabled: card.State.MIG, MigPending: card.State.MIGPending, MemorySlices: int32(memorySlices),
+		Fits: card.Fits, LeaseIds: card.Leases, UnleasedProcesses: processMessages(card.Strays),
+	}
+	for _, profile := range card.State.Profiles {
+		message.Profiles = append(message.Profiles, &fracgpuv1.Profile{
+			Name: profile.Name.String(), MemoryMib: int32(profile.MemoryMiB),
+			MaxCount: int32(profile.Max), FreeCount: int32(card.Free[profile.Name]),
+		})
+	}
+	for _, in := range card.Instances {
+		message.Instances = append(message.Instances, &fracgpuv1.Instance{
+			Profile: in.Profile.String(), Start: int32(in.Start), Size: int32(in.Size), State: in.State, Uuids: in.UUIDs, LeaseIds: in.Leases,
+		})
+	}
+	return message
+}
+
+func eventMessage(notice ledger.Notice) *fracgpuv1.Event {
+	return &fracgpuv1.Event{
+		Time: timestamppb.New(notice.Time), Kind: notice.Kind, LeaseId: notice.Lease, Owner: notice.Owner.Name, Message: notice.Message,
+	}
+}

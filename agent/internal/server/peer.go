@@ -1,0 +1,76 @@
+package server
+
+import (
+	"context"
+	"net"
+	"os"
+	"os/user"
+	"slices"
+	"strconv"
+
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/peer"
+
+	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/internal/proc"
+)
+
+// peerCredentials takes the caller from the kernel. Nothing that a request says can change who it is from.
+type peerCredentials struct {
+	credentials.TransportCredentials
+}
+
+type peerInfo struct {
+	credentials.CommonAuthInfo
+	caller ledger.Caller
+}
+
+func (peerInfo) AuthType() string { return "peercred" }
+
+func newPeerCredentials() peerCredentials { return peerCredentials{insecure.NewCredentials()} }
+
+func (peerCredentials) Clone() credentials.TransportCredentials { return newPeerCredentials() }
+
+func (peerCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	ucred, err := proc.Peer(conn)
+	if err != nil {
+		return nil, nil, err
+	}
+	gids, err := proc.PeerGroups(conn.(*net.UnixConn))
+	if err != nil {
+		return nil, nil, err
+	}
+	uid := int(ucred.Uid)
+	return conn, peerInfo{caller: ledger.Caller{
+		User:     ledger.User{UID: uid, Name: proc.UserName(uid)},
+		Groups:   groupsOf(uid, append(gids, ucred.Gid)),
+		Operator: uid == 0 || uid == os.Getuid(),
+	}}, nil
+}
+
+// groupsOf returns the numbers and names of the groups that the process has, and of those
+// that its account has: someone just added to a group need not log in again.
+func groupsOf(uid int, gids []uint32) []string {
+	var numbers []string
+	if account, err := user.LookupId(strconv.Itoa(uid)); err == nil {
+		numbers, _ = account.GroupIds()
+	}
+	for _, gid := range gids {
+		numbers = append(numbers, strconv.Itoa(int(gid)))
+	}
+	slices.Sort(numbers)
+	numbers = slices.Compact(numbers)
+	groups := slices.Clone(numbers)
+	for _, number := range numbers {
+		if group, err := user.LookupGroupId(number); err == nil {
+			groups = append(groups, group.Name)
+		}
+	}
+	return groups
+}
+
+func callerOf(ctx context.Context) ledger.Caller {
+	from, _ := peer.FromContext(ctx)
+	return from.AuthInfo.(peerInfo).caller
+}

@@ -1,0 +1,82 @@
+package server
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+	"github.com/fracgpu/fracgpu/internal/share"
+)
+
+// Limits on a request.
+const (
+	maxTextBytes = 256
+	maxCount     = 256
+)
+
+func invalid(format string, args ...any) error {
+	return &ledger.Refusal{Reason: ledger.ReasonInvalid, Message: fmt.Sprintf(format, args...)}
+}
+
+// checkText keeps out what would be more than text in a log or on someone else's terminal.
+func checkText(field, text string) error {
+	if len(text) > maxTextBytes {
+		return invalid("the %s is longer than the limit of %d bytes", field, maxTextBytes)
+	}
+	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsGraphic(r) }) {
+		return invalid("the %s %q holds a control character", field, text)
+	}
+	return nil
+}
+
+func checkRange(field string, value, most int32) error {
+	if value < 0 || value > most {
+		return invalid("%s must be between 1 and %d, not %d", field, most, value)
+	}
+	return nil
+}
+
+func toID(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
+
+func toDuration(field string, duration *durationpb.Duration) (time.Duration, error) {
+	if duration != nil && (!duration.IsValid() || duration.AsDuration() <= 0) {
+		return 0, invalid("%s must be more than zero", field)
+	}
+	return duration.AsDuration(), nil
+}
+
+func toIsolation(text string) (ledger.Isolation, error) {
+	isolation := ledger.Isolation(cmp.Or(strings.ToLower(strings.TrimSpace(text)), "any"))
+	if !slices.Contains([]ledger.Isolation{ledger.Any, ledger.Hard, ledger.MIG, ledger.MPS, ledger.Timeslice}, isolation) {
+		return "", invalid("isolation %.64q is not one of any, hard, mig, mps, timeslice", text)
+	}
+	return isolation, nil
+}
+
+func toAsk(request *fracgpuv1.CreateLeaseRequest) (ledger.Ask, error) {
+	wanted, err := share.Parse(request.GetShare())
+	if err != nil {
+		return ledger.Ask{}, invalid("%v", err)
+	}
+	isolation, isolationErr := toIsolation(request.GetIsolation())
+	ttl, ttlErr := toDuration("ttl", request.GetTtl())
+	ask := ledger.Ask{
+		Spec: ledger.Spec{
+			Share: wanted, Isolation: isolation, Count: max(int(request.GetCount()), 1),
+			GPU: strings.TrimSpace(request.GetGpu()), Model: strings.TrimSpace(request.GetModel()),
+			ComputePercent: int(request.GetComputePercent()),
+		},
+		TTL: ttl, Name: request.GetName(), RequestID: request.GetRequestId(), DryRun: request.GetDryRun(),
+	}
+	return ask, cmp.Or(isolationErr, ttlErr,
+		checkRange("count", request.GetCount(), maxCount), checkRange("compute", request.GetComputePercent(), 100),
+		checkText("gpu", ask.Spec.GPU), checkText("model", ask.Spec.Model),
+		checkText("name", ask.Name), checkText("request id", ask.RequestID))
+}

@@ -1,0 +1,111 @@
+// Package server is the gRPC face of the daemon. It checks and translates; the ledger decides.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/health"
+	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/reflection"
+	"google.golang.org/grpc/status"
+
+	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/loop"
+	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+)
+
+const maxMessageBytes = 64 << 10
+
+// New returns the server. Calls wait until ready is closed, so that none sees a host that is half discovered.
+func New(events *loop.Loop, ready <-chan struct{}) *grpc.Server {
+	server := grpc.NewServer(
+		grpc.Creds(newPeerCredentials()),
+		grpc.MaxRecvMsgSize(maxMessageBytes),
+		grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+			select {
+			case <-ready:
+			case <-ctx.Done():
+				return nil, toStatus(ctx.Err())
+			}
+			response, err := handle(ctx, request)
+			return response, toStatus(err)
+		}))
+	fracgpuv1.RegisterLeaseServiceServer(server, &service{loop: events})
+	checks := health.NewServer()
+	checks.SetServingStatus(fracgpuv1.LeaseService_ServiceDesc.ServiceName, healthv1.HealthCheckResponse_SERVING)
+	healthv1.RegisterHealthServer(server, checks)
+	reflection.Register(server)
+	return server
+}
+
+// Listen opens the socket to every local user. It takes the place of a dead daemon's socket, and of nothing else.
+func Listen(path string) (net.Listener, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, err
+	}
+	if info, err := os.Lstat(path); err == nil {
+		if info.Mode()&os.ModeSocket == 0 {
+			return nil, fmt.Errorf("%s exists and is not a socket", path)
+		}
+		if conn, err := net.Dial("unix", path); err == nil {
+			conn.Close()
+			return nil, fmt.Errorf("another fracgpud is already running on %s", path)
+		}
+		_ = os.Remove(path)
+	}
+	listener, err := net.Listen("unix", path)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Chmod(path, 0o666); err != nil {
+		listener.Close()
+		return nil, err
+	}
+	return listener, nil
+}
+
+// A reason that is not listed is FAILED_PRECONDITION: asking again will not help.
+var codeOf = map[ledger.Reason]codes.Code{
+	ledger.ReasonInvalid:    codes.InvalidArgument,
+	ledger.ReasonNoRoom:     codes.ResourceExhausted,
+	ledger.ReasonCardInUse:  codes.ResourceExhausted,
+	ledger.ReasonNotAllowed: codes.PermissionDenied,
+	ledger.ReasonNotOwner:   codes.PermissionDenied,
+	ledger.ReasonNotFound:   codes.NotFound,
+	ledger.ReasonEnded:      codes.NotFound,
+	ledger.ReasonHardware:   codes.Internal,
+	ledger.ReasonStorage:    codes.Internal,
+}
+
+func toStatus(err error) error {
+	var refusal *ledger.Refusal
+	switch {
+	case errors.As(err, &refusal):
+		code, listed := codeOf[refusal.Reason]
+		if !listed {
+			code = codes.FailedPrecondition
+		}
+		return withReason(code, string(refusal.Reason), refusal.Message)
+	case errors.Is(err, loop.ErrStopped):
+		return status.Error(codes.Unavailable, err.Error())
+	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
+		return status.FromContextError(err).Err()
+	}
+	return err
+}
+
+func withReason(code codes.Code, reason, message string) error {
+	detailed, err := status.New(code, message).WithDetails(&errdetails.ErrorInfo{Domain: "fracgpu.io", Reason: reason})
+	if err != nil {
+		return status.Error(code, message)
+	}
+	return detailed.Err()
+}

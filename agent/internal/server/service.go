@@ -1,0 +1,132 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+
+	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/loop"
+	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+)
+
+type service struct {
+	fracgpuv1.UnimplementedLeaseServiceServer
+	loop *loop.Loop
+}
+
+func (s *service) CreateLease(ctx context.Context, request *fracgpuv1.CreateLeaseRequest) (*fracgpuv1.CreateLeaseResponse, error) {
+	ask, err := toAsk(request)
+	if err != nil {
+		return nil, err
+	}
+	ask.Caller = callerOf(ctx)
+	leases, err := s.loop.Call(ctx, func(ticket ledger.Ticket) ledger.Event {
+		ask.Ticket = ticket
+		return ask
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &fracgpuv1.CreateLeaseResponse{Lease: leaseMessage(leases[0], true)}, nil
+}
+
+// shownTo converts a lease for a caller, who sees its secrets only as its owner or an admin.
+func shownTo(book *ledger.Ledger, caller ledger.Caller, lease ledger.LeaseView) *fracgpuv1.Lease {
+	return leaseMessage(lease, lease.Owner.UID == caller.UID || book.IsAdmin(caller))
+}
+
+func (s *service) GetLease(ctx context.Context, request *fracgpuv1.GetLeaseRequest) (*fracgpuv1.GetLeaseResponse, error) {
+	if err := cmp.Or(checkText("id", request.GetId()), checkText("request id", request.GetRequestId())); err != nil {
+		return nil, err
+	}
+	caller := callerOf(ctx)
+	lease, err := loop.Read(ctx, s.loop, func(book *ledger.Ledger) *fracgpuv1.Lease {
+		view, found := book.LeaseOfRequest(caller.UID, request.GetRequestId())
+		if !found {
+			view, found = book.Lease(toID(request.GetId()))
+		}
+		if !found {
+			return nil
+		}
+		return shownTo(book, caller, view)
+	})
+	if err == nil && lease == nil {
+		err = ledger.NotFound(cmp.Or(request.GetId(), request.GetRequestId()))
+	}
+	return &fracgpuv1.GetLeaseResponse{Lease: lease}, err
+}
+
+func (s *service) ListLeases(ctx context.Context, request *fracgpuv1.ListLeasesRequest) (*fracgpuv1.ListLeasesResponse, error) {
+	caller := callerOf(ctx)
+	return loop.Read(ctx, s.loop, func(book *ledger.Ledger) *fracgpuv1.ListLeasesResponse {
+		response := &fracgpuv1.ListLeasesResponse{}
+		for _, view := range book.Leases() {
+			if !request.GetMine() || view.Owner.UID == caller.UID {
+				response.Leases = append(response.Leases, shownTo(book, caller, view))
+			}
+		}
+		return response
+	})
+}
+
+// change makes a call that answers with one lease, and that only its owner or an admin can get an answer to.
+func (s *service) change(ctx context.Context, id string, event func(ledger.Ticket, ledger.Caller, string) ledger.Event) (*fracgpuv1.Lease, error) {
+	if err := checkText("id", id); err != nil {
+		return nil, err
+	}
+	leases, err := s.loop.Call(ctx, func(ticket ledger.Ticket) ledger.Event { return event(ticket, callerOf(ctx), toID(id)) })
+	if err != nil {
+		return nil, err
+	}
+	return leaseMessage(leases[0], true), nil
+}
+
+func (s *service) RenewLease(ctx context.Context, request *fracgpuv1.RenewLeaseRequest) (*fracgpuv1.RenewLeaseResponse, error) {
+	ttl, err := toDuration("ttl", request.GetTtl())
+	if err != nil {
+		return nil, err
+	}
+	lease, err := s.change(ctx, request.GetId(), func(ticket ledger.Ticket, caller ledger.Caller, id string) ledger.Event {
+		return ledger.Renew{Ticket: ticket, Caller: caller, ID: id, TTL: ttl}
+	})
+	return &fracgpuv1.RenewLeaseResponse{Lease: lease}, err
+}
+
+func (s *service) ReleaseLease(ctx context.Context, request *fracgpuv1.ReleaseLeaseRequest) (*fracgpuv1.ReleaseLeaseResponse, error) {
+	lease, err := s.change(ctx, request.GetId(), func(ticket ledger.Ticket, caller ledger.Caller, id string) ledger.Event {
+		return ledger.Release{Ticket: ticket, Caller: caller, ID: id}
+	})
+	return &fracgpuv1.ReleaseLeaseResponse{Lease: lease}, err
+}
+
+func (s *service) GetStatus(ctx context.Context, _ *fracgpuv1.GetStatusRequest) (*fracgpuv1.GetStatusResponse, error) {
+	s.loop.Refresh(ctx)
+	host, err := loop.Read(ctx, s.loop, (*ledger.Ledger).Status)
+	return statusMessage(host), err
+}
+
+func (s *service) WatchEvents(request *fracgpuv1.WatchEventsRequest, stream grpc.ServerStreamingServer[fracgpuv1.WatchEventsResponse]) error {
+	id := toID(request.GetLeaseId())
+	notices, cancel := s.loop.Notices.Subscribe(func(notice ledger.Notice) bool { return id == "" || notice.Lease == id })
+	defer cancel()
+	if err := stream.SendHeader(nil); err != nil {
+		return err
+	}
+	for {
+		select {
+		case <-stream.Context().Done():
+			return toStatus(stream.Context().Err())
+		case notice, open := <-notices:
+			if !open {
+				return withReason(codes.ResourceExhausted, "TOO_SLOW", "events were read too slowly, and some are lost; watch again")
+			}
+			if err := stream.Send(&fracgpuv1.WatchEventsResponse{Event: eventMessage(notice)}); err != nil {
+				return fmt.Errorf("sending an event: %w", err)
+			}
+		}
+	}
+}

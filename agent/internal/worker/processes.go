@@ -1,0 +1,67 @@
+package worker
+
+import (
+	"strings"
+	"unicode"
+
+	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/nvml"
+	"github.com/fracgpu/fracgpu/internal/proc"
+)
+
+func (w *Worker) processes(state gpu.State) ([]gpu.Process, error) {
+	contexts, err := w.device.Contexts()
+	if err != nil {
+		return nil, err
+	}
+	var processes []gpu.Process
+	for _, context := range contexts {
+		process := w.identify(context.PID)
+		process.Device, process.MemoryMiB = w.deviceAt(state, context.Place), context.MemoryMiB
+		processes = append(processes, process)
+	}
+	return processes, nil
+}
+
+func (w *Worker) deviceAt(state gpu.State, place nvml.Place) string {
+	for _, instance := range state.Instances {
+		for _, compute := range instance.Computes {
+			if place == (nvml.Place{Instance: instance.ID, Compute: compute.ID}) {
+				return compute.UUID
+			}
+		}
+	}
+	return w.card.UUID
+}
+
+// identify finds out whose a pid is. The driver goes on listing a process for a moment after it
+// has exited, while it frees the memory; that one keeps the identity that it had.
+func (w *Worker) identify(pid int) gpu.Process {
+	info, err := proc.Find(pid)
+	for _, known := range w.state.Processes {
+		if known.PID == pid && (err != nil || known.ID == info.ID) {
+			return known
+		}
+	}
+	process := gpu.Process{ID: proc.ID{PID: pid}, UID: -1, User: "?", Command: "?"}
+	if err != nil {
+		return process
+	}
+	if uid, err := info.UID(); err == nil {
+		if w.users[uid] == "" {
+			w.users[uid] = proc.UserName(uid)
+		}
+		process.ID, process.UID, process.User, process.Command = info.ID, uid, w.users[uid], printable(info.Command)
+	}
+	return process
+}
+
+// printable makes a name that a process chose for itself safe for terminals, logs and protobuf.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if r == unicode.ReplacementChar || !unicode.IsPrint(r) {
+			return '?'
+		}
+		return r
+	}, text)
+}

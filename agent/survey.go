@@ -1,0 +1,149 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/loop"
+	"github.com/fracgpu/fracgpu/agent/internal/worker"
+	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/nvml"
+)
+
+const (
+	surveyInterval = time.Second
+	// How long the daemon waits at its start for a slow card before it serves without it.
+	surveyPatience = 5 * time.Second
+)
+
+// survey finds the cards, at the start and whenever they appear, and gives each a worker.
+type survey struct {
+	loop *loop.Loop
+	host worker.Host
+	done chan struct{} // closed once the first survey is over
+
+	mutex    sync.Mutex
+	reported ledger.Host
+	silent   map[int]error // the cards that have not been heard from, and why
+	version  string
+	problem  ledger.Warning
+	counted  bool
+	overdue  bool
+}
+
+func (s *survey) run(ctx context.Context) {
+	s.update(func() {
+		s.silent, s.problem = map[int]error{}, hostWarning("no_driver", "the NVIDIA driver has not answered yet")
+	})
+	patience := time.AfterFunc(surveyPatience, func() { s.update(func() { s.overdue = true }) })
+	defer patience.Stop()
+
+	var library *nvml.Library
+	for known := 0; ctx.Err() == nil; sleep(ctx, surveyInterval) {
+		var count int
+		var err error
+		if library == nil {
+			library, err = nvml.Open()
+		}
+		if err == nil {
+			count, err = library.Count()
+		}
+		if err != nil || count == 0 {
+			if known == 0 {
+				s.update(func() { s.counted, s.problem = true, explainAbsence(err) })
+			}
+			// NVML lists the cards that it found when it was initialised, so start again.
+			if known == 0 && library != nil {
+				_, library = library.Close(), nil
+			}
+			continue
+		}
+		if count > known {
+			s.adopt(ctx, library, known, count)
+			known = count
+		}
+	}
+}
+
+func (s *survey) adopt(ctx context.Context, library *nvml.Library, from, to int) {
+	version, _ := library.DriverVersion()
+	s.update(func() {
+		s.counted, s.version, s.problem = true, version, ledger.Warning{}
+		for index := from; index < to; index++ {
+			s.silent[index] = errors.New("it has not answered yet")
+		}
+	})
+	for index := from; index < to; index++ {
+		go s.serve(ctx, library, index)
+	}
+}
+
+// serve opens a card in a goroutine of its own, so that one that hangs holds up no other.
+func (s *survey) serve(ctx context.Context, library *nvml.Library, index int) {
+	for ; ctx.Err() == nil; sleep(ctx, surveyInterval) {
+		w, err := worker.Open(s.host, library, index)
+		if err != nil {
+			s.update(func() { s.silent[index] = failedToOpen{err} })
+			continue
+		}
+		slog.Info("found a card", "gpu", index, "model", w.Card().Model, "uuid", w.Card().UUID)
+		s.loop.Serve(w, func() { s.update(func() { delete(s.silent, index) }) })
+		return
+	}
+}
+
+type failedToOpen struct{ error }
+
+// update makes a change, and tells the ledger if the picture of the host is different for it.
+func (s *survey) update(change func()) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	change()
+	host := ledger.Host{DriverVersion: s.version, Problem: s.problem}
+	awaited := !s.counted
+	for _, index := range slices.Sorted(maps.Keys(s.silent)) {
+		_, failed := s.silent[index].(failedToOpen)
+		awaited = awaited || !failed
+		host.Problem = ledger.Warning{Code: "card_unhealthy", Message: fmt.Sprintf("GPU %d cannot be used: %v", index, s.silent[index]), GPU: index}
+	}
+	host.Surveyed = s.reported.Surveyed || s.overdue || !awaited
+	if host == s.reported {
+		return
+	}
+	if host.Surveyed && host.Problem.Code != "" {
+		slog.Warn(host.Problem.Message)
+	}
+	s.loop.Post(host)
+	if host.Surveyed && !s.reported.Surveyed {
+		close(s.done)
+	}
+	s.reported = host
+}
+
+func explainAbsence(err error) ledger.Warning {
+	switch {
+	case err == nil:
+		return hostWarning("no_gpu", "the NVIDIA driver is loaded but finds no GPU; cards are picked up when they appear")
+	case errors.Is(err, gpu.ErrNoDriver):
+		return hostWarning("no_driver", "no NVIDIA driver is loaded; install one, and the cards are picked up without a restart")
+	}
+	return hostWarning("no_driver", fmt.Sprintf("the NVIDIA driver does not work (%v)", err))
+}
+
+func hostWarning(code, message string) ledger.Warning {
+	return ledger.Warning{Code: code, Message: message, GPU: -1}
+}
+
+func sleep(ctx context.Context, duration time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(duration):
+	}
+}

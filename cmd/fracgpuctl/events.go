@@ -1,0 +1,47 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+)
+
+func (a *app) eventsCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "events [ID]", Short: "Follow what happens on this host, or to one lease",
+		Args: cobra.MaximumNArgs(1), ValidArgsFunction: a.completeLeases,
+		RunE: a.action(func(ctx context.Context, args []string) error {
+			stream, err := a.client.WatchEvents(ctx, &fracgpuv1.WatchEventsRequest{LeaseId: strings.Join(args, "")})
+			for err == nil {
+				var received *fracgpuv1.WatchEventsResponse
+				if received, err = stream.Recv(); err == nil {
+					err = a.showEvent(received.GetEvent())
+				}
+			}
+			if ctx.Err() != nil {
+				return nil
+			}
+			return err
+		}),
+	}
+}
+
+func (a *app) showEvent(event *fracgpuv1.Event) (err error) {
+	line := describeEvent(event)
+	if a.output == "json" {
+		if line, err = toJSON(event, ""); err != nil {
+			return err
+		}
+	}
+	_, err = fmt.Println(line)
+	return err
+}
+
+func describeEvent(event *fracgpuv1.Event) string {
+	return fmt.Sprintf("%s  %-10s %-6s  %s  %s", event.GetTime().AsTime().Local().Format("Jan _2 15:04:05"), event.GetKind(),
+		orDash(event.GetLeaseId()), orDash(event.GetOwner()), strings.ReplaceAll(event.GetMessage(), "\n", "; "))
+}

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+	"github.com/fracgpu/fracgpu/internal/share"
+)
+
+// reindent gives JSON a fixed spacing. protojson varies its own on purpose, which would break a grep.
+func reindent(loose []byte, indent string) (string, error) {
+	var tidy bytes.Buffer
+	var err error
+	if indent == "" {
+		err = json.Compact(&tidy, loose)
+	} else {
+		err = json.Indent(&tidy, loose, "", indent)
+	}
+	return tidy.String(), err
+}
+
+func table(indent string, rows [][]string) string {
+	var out strings.Builder
+	columns := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		fmt.Fprintln(columns, indent+strings.Join(row, "\t"))
+	}
+	_ = columns.Flush()
+	var trimmed strings.Builder
+	for line := range strings.Lines(out.String()) {
+		trimmed.WriteString(strings.TrimRight(line, " \n") + "\n")
+	}
+	return trimmed.String()
+}
+
+func size(mib int32) string { return share.FormatSize(int(mib)) }
+
+func shellQuote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
+
+// exports returns the lease's variables as lines for a POSIX shell.
+func exports(lease *fracgpuv1.Lease) string {
+	var out strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(lease.GetEnv())) {
+		fmt.Fprintf(&out, "export %s=%s\n", name, shellQuote(lease.GetEnv()[name]))
+	}
+	return out.String()
+}
+
+// shape names what a device is: its profile, or its size and isolation.
+func shape(device *fracgpuv1.Device) string {
+	switch device.GetIsolation() {
+	case "mig":
+		return device.GetProfile()
+	case "whole":
+		return "whole"
+	}
+	return size(device.GetMemoryMib()) + " " + device.GetIsolation()
+}
+
+func shapes(lease *fracgpuv1.Lease) string {
+	if len(lease.GetDevices()) == 0 {
+		return lease.GetShare()
+	}
+	if count := len(lease.GetDevices()); count > 1 {
+		return fmt.Sprintf("%d x %s", count, shape(lease.GetDevices()[0]))
+	}
+	return shape(lease.GetDevices()[0])
+}
+
+func timeLeft(lease *fracgpuv1.Lease) string {
+	if lease.GetExpiresAt() == nil {
+		return "never"
+	}
+	return "in " + share.FormatDuration(time.Until(lease.GetExpiresAt().AsTime()))
+}
+
+func describeExpiry(lease *fracgpuv1.Lease) string {
+	if lease.GetExpiresAt() == nil {
+		return "does not expire"
+	}
+	return fmt.Sprintf("expires %s (%s)", timeLeft(lease), lease.GetExpiresAt().AsTime().Local().Format("Jan 2 15:04 MST"))
+}
+
+func describeDevices(lease *fracgpuv1.Lease) string {
+	var out strings.Builder
+	for _, device := range lease.GetDevices() {
+		fmt.Fprintf(&out, "  GPU %d (%s): %s, %s held by %s\n", device.GetGpu(), device.GetModel(),
+			cmp.Or(map[string]string{"mig": device.GetProfile()}[device.GetIsolation()], device.GetIsolation()),
+			size(device.GetMemoryMib()), device.GetLimitEnforcedBy())
+		if device.GetUuid() != "" {
+			fmt.Fprintf(&out, "    %s\n", device.GetUuid())
+		}
+	}
+	return out.String()
+}

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+)
+
+const shareHelp = `A SHARE is one of:
+  3g.40gb, 1g.10gb+me, 1c.3g.40gb   that MIG profile
+  0.25, 1/4, 25%                    that part of one physical card
+  12GiB, 12288MiB, 12GB             at least that much memory
+  whole, 4                          whole cards, all or none`
+
+func (a *app) leaseCommand() *cobra.Command {
+	request := &fracgpuv1.CreateLeaseRequest{}
+	command := &cobra.Command{
+		Use:   "lease SHARE",
+		Short: "Hold a share until it expires or is released",
+		Long:  "Hold a share until it expires or is released.\n\n" + shareHelp,
+		Example: `  fracgpuctl lease 3g.40gb --ttl 2h
+  eval "$(fracgpuctl lease 0.25 -o env)"`,
+		Args: cobra.RangeArgs(1, 2), ValidArgsFunction: a.completeShares,
+		RunE: a.action(func(ctx context.Context, args []string) error {
+			if err := setShare(request, args); err != nil {
+				return err
+			}
+			repeatable := request.GetRequestId() != ""
+			granted, err := a.acquire(ctx, request)
+			if err != nil {
+				return err
+			}
+			signal.Ignore(syscall.SIGPIPE)
+			if err = a.showGranted(granted.GetLease()); err != nil && !repeatable {
+				// Nobody has learnt the id, so nobody would release it.
+				_, _ = a.client.ReleaseLease(ctx, &fracgpuv1.ReleaseLeaseRequest{Id: granted.GetLease().GetId()})
+			}
+			return err
+		}, "env"),
+	}
+	a.requestFlags(command, request)
+	return command
+}
+
+func (a *app) showGranted(lease *fracgpuv1.Lease) error {
+	return a.show(lease, func() string {
+		switch {
+		case a.output == "env":
+			return exports(lease)
+		case lease.GetState() == "planned":
+			return describeDryRun(lease)
+		}
+		return fmt.Sprintf("lease %s: %s, %s\n%senter it:   eval \"$(fracgpuctl env %[1]s)\"\nrelease it: fracgpuctl release %[1]s\n",
+			lease.GetId(), shapes(lease), describeExpiry(lease), describeDevices(lease))
+	})
+}
+
+func (a *app) getLease(ctx context.Context, id string) (*fracgpuv1.Lease, error) {
+	ctx, cancel := briefly(ctx)
+	defer cancel()
+	found, err := a.client.GetLease(ctx, &fracgpuv1.GetLeaseRequest{Key: &fracgpuv1.GetLeaseRequest_Id{Id: id}})
+	return found.GetLease(), err
+}
+
+func (a *app) envCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "env ID", Short: "Print the variables that put a shell on a lease",
+		Example: `  eval "$(fracgpuctl env 7k2m9q)"`,
+		Args:    cobra.ExactArgs(1), ValidArgsFunction: a.completeLeases,
+		RunE: a.action(func(ctx context.Context, args []string) error {
+			lease, err := a.getLease(ctx, args[0])
+			switch {
+			case err != nil:
+				return err
+			case lease.GetState() != "active":
+				return fmt.Errorf("lease %s is %s: %s", lease.GetId(), lease.GetState(), lease.GetDetail())
+			case len(lease.GetEnv()) == 0:
+				return status.Errorf(codes.PermissionDenied, "lease %s belongs to %s", lease.GetId(), lease.GetOwner())
+			}
+			return a.show(lease, func() string { return exports(lease) })
+		}, "env"),
+	}
+}
+
+func (a *app) renewCommand() *cobra.Command {
+	request := &fracgpuv1.RenewLeaseRequest{}
+	command := &cobra.Command{
+		Use: "renew ID", Short: "Make a lease last longer",
+		Args: cobra.ExactArgs(1), ValidArgsFunction: a.completeLeases,
+		RunE: a.action(func(ctx context.Context, args []string) error {
+			ctx, cancel := briefly(ctx)
+			defer cancel()
+			request.Id = args[0]
+			renewed, err := a.client.RenewLease(ctx, request)
+			if err != nil {
+				return err
+			}
+			lease := renewed.GetLease()
+			return a.show(lease, func() string { return fmt.Sprintf("lease %s %s\n", lease.GetId(), describeExpiry(lease)) })
+		}),
+	}
+	command.Flags().Var(durationFlag{&request.Ttl}, "ttl", "how long it lasts from now (default: as long as last time)")
+	return command
+}

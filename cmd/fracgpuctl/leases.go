@@ -1,0 +1,70 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+)
+
+func (a *app) listLeases(ctx context.Context, mine bool) (*fracgpuv1.ListLeasesResponse, error) {
+	ctx, cancel := briefly(ctx)
+	defer cancel()
+	return a.client.ListLeases(ctx, &fracgpuv1.ListLeasesRequest{Mine: mine})
+}
+
+func (a *app) leasesCommand() *cobra.Command {
+	var mine bool
+	command := &cobra.Command{
+		Use: "leases", Short: "List the leases on this host", Args: cobra.NoArgs,
+		RunE: a.action(func(ctx context.Context, _ []string) error {
+			list, err := a.listLeases(ctx, mine)
+			if err != nil {
+				return err
+			}
+			return a.show(list, func() string { return leaseTable(list.GetLeases()) })
+		}),
+	}
+	command.Flags().BoolVar(&mine, "mine", false, "only your own")
+	return command
+}
+
+func leaseTable(leases []*fracgpuv1.Lease) string {
+	if len(leases) == 0 {
+		return "no leases\n"
+	}
+	rows := [][]string{{"ID", "OWNER", "NAME", "SHARE", "GPU", "USED", "EXPIRES", "STATE"}}
+	for _, lease := range leases {
+		var cards []string
+		var used int32
+		for _, device := range lease.GetDevices() {
+			if index := fmt.Sprint(device.GetGpu()); device.GetGpu() >= 0 && !slices.Contains(cards, index) {
+				cards = append(cards, index)
+			}
+			used += device.GetMemoryUsedMib()
+		}
+		rows = append(rows, []string{
+			lease.GetId(), lease.GetOwner(), orDash(lease.GetName()), shapes(lease), orDash(strings.Join(cards, ",")),
+			size(used), timeLeft(lease), describeState(lease),
+		})
+	}
+	return table("", rows)
+}
+
+func describeState(lease *fracgpuv1.Lease) string {
+	if lease.GetDetail() == "" {
+		return lease.GetState()
+	}
+	return lease.GetState() + ": " + lease.GetDetail()
+}
+
+func orDash(text string) string {
+	if text == "" {
+		return "-"
+	}
+	return text
+}

@@ -1,0 +1,154 @@
+// Command fracgpuctl leases shares of this host's GPUs from fracgpud.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/fracgpu/fracgpu/api"
+	"github.com/fracgpu/fracgpu/internal/hostpath"
+	"github.com/fracgpu/fracgpu/internal/version"
+)
+
+// Exit statuses.
+const (
+	exitFailed      = 1
+	exitInvalid     = 2
+	exitNoRoom      = 3
+	exitRefused     = 4
+	exitUnreachable = 5
+)
+
+// app is what all commands share.
+type app struct {
+	socket, output string
+	client         *api.Client
+	started        bool // the command line was understood
+}
+
+func main() {
+	a := &app{}
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	err := a.rootCommand().ExecuteContext(ctx)
+	stop()
+	os.Exit(a.report(err))
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "fracgpuctl",
+		Short: "Lease shares of this host's GPUs",
+		Long: `fracgpuctl leases shares of this host's GPUs from fracgpud.
+
+Exit status: 0 done, 2 the request cannot be understood, 3 no room now,
+4 refused, 5 the daemon is out of reach, 1 anything else.`,
+		Version: version.Version, SilenceUsage: true, SilenceErrors: true,
+	}
+	root.PersistentFlags().StringVar(&a.socket, "socket", "", "the daemon's socket (default $FRACGPU_SOCKET, or "+hostpath.Socket+")")
+	root.PersistentFlags().StringVarP(&a.output, "output", "o", "text", "text or json; env for lease")
+	completeFlag(root, "output", "text", "json", "env")
+	root.AddCommand(a.leaseCommand(), a.releaseCommand(), a.renewCommand(), a.envCommand(),
+		a.leasesCommand(), a.statusCommand(), a.eventsCommand())
+	return root
+}
+
+// action wraps a command's work. Besides text and json it prints the formats named.
+func (a *app) action(work func(ctx context.Context, args []string) error, formats ...string) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		formats := append([]string{"text", "json"}, formats...)
+		if a.output = strings.ToLower(a.output); !slices.Contains(formats, a.output) {
+			return fmt.Errorf("-o %q is not one of %s", a.output, strings.Join(formats, ", "))
+		}
+		a.started = true
+		if err := a.connect(); err != nil {
+			return err
+		}
+		defer a.client.Close()
+		return work(command.Context(), args)
+	}
+}
+
+func (a *app) connect() (err error) {
+	if a.socket == "" {
+		a.socket = hostpath.ClientSocket()
+	}
+	a.client, err = api.Dial(a.socket)
+	return err
+}
+
+// exitError is a failure that has its own exit status. With no cause, all has been said already.
+type exitError struct {
+	status int
+	cause  error
+}
+
+func (e exitError) Error() string { return fmt.Sprint(e.cause) }
+
+// report prints an error and returns the exit status for it.
+func (a *app) report(err error) int {
+	if err == nil {
+		return 0
+	}
+	var exit exitError
+	if errors.As(err, &exit) {
+		a.report(exit.cause)
+		return exit.status
+	}
+	message, exitStatus := status.Convert(err).Message(), exitFailed
+	switch code := status.Code(err); {
+	case !a.started:
+		message, exitStatus = message+"\nsee `fracgpuctl --help`", exitInvalid
+	case code == codes.InvalidArgument:
+		exitStatus = exitInvalid
+	case code == codes.ResourceExhausted:
+		exitStatus = exitNoRoom
+	case code == codes.FailedPrecondition, code == codes.PermissionDenied:
+		exitStatus = exitRefused
+	case code == codes.Unavailable, code == codes.DeadlineExceeded:
+		message = fmt.Sprintf("cannot reach fracgpud at %s\nis it running? see `systemctl status fracgpud`, or name its socket with --socket", a.socket)
+		exitStatus = exitUnreachable
+	case code == codes.Canceled, errors.Is(err, context.Canceled):
+		message = "interrupted"
+	}
+	fmt.Fprintln(os.Stderr, "fracgpuctl:", message)
+	return exitStatus
+}
+
+// briefly bounds a call that the daemon answers without waiting for hardware.
+func briefly(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, 30*time.Second)
+}
+
+// show prints a message as JSON, or through text.
+func (a *app) show(message proto.Message, text func() string) error {
+	if a.output != "json" {
+		_, err := fmt.Print(text())
+		return err
+	}
+	encoded, err := toJSON(message, "  ")
+	if err == nil {
+		_, err = fmt.Println(encoded)
+	}
+	return err
+}
+
+func toJSON(message proto.Message, indent string) (string, error) {
+	loose, err := protojson.MarshalOptions{UseProtoNames: true, EmitUnpopulated: true}.Marshal(message)
+	if err != nil {
+		return "", err
+	}
+	return reindent(loose, indent)
+}

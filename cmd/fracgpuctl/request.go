@@ -1,0 +1,111 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+	"github.com/fracgpu/fracgpu/internal/share"
+)
+
+// restartPatience is how long a request waits for a daemon that went away while it was being served.
+const restartPatience = 15 * time.Second
+
+// durationFlag fills a duration of the API.
+type durationFlag struct{ into **durationpb.Duration }
+
+func (durationFlag) Type() string   { return "duration" }
+func (durationFlag) String() string { return "" }
+
+func (f durationFlag) Set(text string) error {
+	duration, err := share.ParseDuration(text)
+	if err == nil && duration == 0 {
+		return errors.New("it must be more than zero")
+	}
+	*f.into = durationpb.New(duration)
+	return err
+}
+
+// positiveFlag fills a number of the API, where 0 would mean that the flag was not given.
+type positiveFlag struct {
+	into   *int32
+	suffix string
+}
+
+func (positiveFlag) Type() string   { return "int" }
+func (positiveFlag) String() string { return "" }
+
+func (f positiveFlag) Set(text string) error {
+	number, err := strconv.ParseInt(strings.TrimSuffix(text, f.suffix), 10, 32)
+	if err != nil || number < 1 {
+		return errors.New("it must be a whole number of 1 or more")
+	}
+	*f.into = int32(number)
+	return nil
+}
+
+// requestFlags adds the flags that describe a lease.
+func (a *app) requestFlags(command *cobra.Command, request *fracgpuv1.CreateLeaseRequest) {
+	flags := command.Flags()
+	flags.StringVar(&request.Isolation, "isolation", "any", "any, hard (MIG, or a whole card or vGPU), mig, mps or timeslice")
+	flags.Var(positiveFlag{&request.ComputePercent, "%"}, "compute", "the `percent` of a card's compute that the share needs")
+	flags.Var(positiveFlag{into: &request.Count}, "count", "lease `N` such shares, all or none")
+	flags.StringVar(&request.Gpu, "gpu", "", "only this card, by index or UUID")
+	flags.StringVar(&request.Model, "model", "", "only cards of this model, such as A100")
+	flags.Var(durationFlag{&request.Ttl}, "ttl", "how long the lease lasts, such as 30m, 8h or 2d")
+	flags.StringVar(&request.Name, "name", "", "a label for people")
+	flags.StringVar(&request.RequestId, "request-id", "", "repeating a request with the same id returns the same lease")
+	flags.BoolVar(&request.DryRun, "dry-run", false, "say what would be granted, and change nothing")
+	completeFlag(command, "isolation", "any", "hard", "mig", "mps", "timeslice")
+	_ = command.RegisterFlagCompletionFunc("gpu", a.completeCards)
+}
+
+// setShare takes the share from the command line, where "12 GiB" and "MIG 3g.40gb" may be two words.
+func setShare(request *fracgpuv1.CreateLeaseRequest, words []string) error {
+	request.Share = strings.Join(words, " ")
+	if _, err := share.Parse(request.GetShare()); err != nil {
+		return status.Error(codes.InvalidArgument, err.Error())
+	}
+	return nil
+}
+
+// acquire asks for a lease. If the daemon restarts meanwhile it asks again, and the request id makes that safe.
+func (a *app) acquire(ctx context.Context, request *fracgpuv1.CreateLeaseRequest) (*fracgpuv1.CreateLeaseResponse, error) {
+	probe, err := net.Dial("unix", a.socket)
+	if err != nil {
+		return nil, status.Error(codes.Unavailable, err.Error())
+	}
+	probe.Close()
+	if request.GetRequestId() == "" {
+		request.RequestId = rand.Text()
+	}
+	defer showProgress(ctx, func(ctx context.Context) string {
+		found, _ := a.client.GetLease(ctx, &fracgpuv1.GetLeaseRequest{Key: &fracgpuv1.GetLeaseRequest_RequestId{RequestId: request.GetRequestId()}})
+		return found.GetLease().GetDetail()
+	})()
+	for lastContact := time.Now(); ; time.Sleep(50 * time.Millisecond) {
+		began := time.Now()
+		response, err := a.client.CreateLease(ctx, request)
+		if time.Since(began) > time.Second {
+			lastContact = time.Now() // the daemon had the request for a while
+		}
+		if status.Code(err) != codes.Unavailable || time.Since(lastContact) > restartPatience {
+			return response, err
+		}
+	}
+}
+
+func describeDryRun(lease *fracgpuv1.Lease) string {
+	return fmt.Sprintf("would lease %s; nothing was changed\n%s", shapes(lease), describeDevices(lease))
+}

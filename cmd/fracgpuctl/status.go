@@ -1,0 +1,120 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+)
+
+// host is the status with the leases that it names.
+type host struct {
+	*fracgpuv1.GetStatusResponse
+	leases map[string]*fracgpuv1.Lease
+}
+
+func (a *app) getHost(ctx context.Context) (host, error) {
+	call, cancel := briefly(ctx)
+	defer cancel()
+	response, err := a.client.GetStatus(call, &fracgpuv1.GetStatusRequest{})
+	if err != nil {
+		return host{}, err
+	}
+	list, err := a.listLeases(ctx, false)
+	h := host{response, map[string]*fracgpuv1.Lease{}}
+	for _, lease := range list.GetLeases() {
+		h.leases[lease.GetId()] = lease
+	}
+	return h, err
+}
+
+func (a *app) statusCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "status", Short: "Show each card, who holds what, and what still fits", Args: cobra.NoArgs,
+		RunE: a.action(func(ctx context.Context, _ []string) error {
+			h, err := a.getHost(ctx)
+			if err != nil {
+				return err
+			}
+			return a.show(h.GetStatusResponse, h.describe)
+		}),
+	}
+}
+
+func plural(count int, noun string) string {
+	if count == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", count, noun)
+}
+
+func (h host) headline() string {
+	parts := []string{plural(len(h.GetGpus()), "GPU"), plural(len(h.leases), "lease")}
+	if h.GetDriverVersion() != "" {
+		parts = append(parts, "driver "+h.GetDriverVersion())
+	}
+	if h.GetHandsOff() {
+		parts = append(parts, "hands-off")
+	}
+	return strings.Join(parts, ", ")
+}
+
+func (h host) describe() string {
+	var out strings.Builder
+	fmt.Fprintln(&out, h.headline())
+	for _, card := range h.GetGpus() {
+		model := card.GetModel()
+		if fraction := card.GetFraction(); fraction > 0 && fraction < 1 {
+			model += fmt.Sprintf(", %.4g of a card", fraction)
+		}
+		fmt.Fprintf(&out, "\nGPU %d  %s  path %s: %s\n", card.GetIndex(), model, card.GetPath(), card.GetPathReason())
+		if !card.GetHealthy() {
+			out.WriteString("  UNHEALTHY: see the warning below\n")
+		}
+		if len(card.GetInstances()) > 0 || len(card.GetLeaseIds()) > 0 {
+			fmt.Fprintf(&out, "  %s\n", drawBar(h.segments(card), 72))
+		}
+		out.WriteString(table("  ", h.occupants(card)))
+		fmt.Fprintf(&out, "  fits now: %s\n", orNothing(strings.Join(card.GetFits(), ", ")))
+	}
+	if len(h.GetWarnings()) > 0 {
+		out.WriteString("\n")
+	}
+	for _, warning := range h.GetWarnings() {
+		fmt.Fprintf(&out, "warning: %s\n", warning.GetMessage())
+	}
+	return out.String()
+}
+
+func orNothing(text string) string {
+	if text == "" {
+		return "nothing"
+	}
+	return text
+}
+
+// occupants lists what is on a card, one row each.
+func (h host) occupants(card *fracgpuv1.Gpu) [][]string {
+	var rows [][]string
+	for _, id := range card.GetLeaseIds() {
+		lease := h.leases[id]
+		for _, device := range lease.GetDevices() {
+			if device.GetGpuUuid() != card.GetUuid() {
+				continue
+			}
+			state := "expires " + timeLeft(lease)
+			if lease.GetState() != "active" {
+				state = describeState(lease)
+			}
+			used := size(device.GetMemoryUsedMib()) + " of " + size(device.GetMemoryMib())
+			rows = append(rows, []string{shape(device), id, strings.TrimSpace(lease.GetOwner() + " " + lease.GetName()), used, state})
+		}
+	}
+	for _, process := range card.GetUnleasedProcesses() {
+		rows = append(rows, []string{"no lease", fmt.Sprint("pid ", process.GetPid()), process.GetUser(), size(process.GetMemoryMib()), process.GetCommand()})
+	}
+	return rows
+}
