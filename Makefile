@@ -1,0 +1,58 @@
+# Needs Go, make and a C compiler. Everything else is fetched into .tools/ when a target wants it.
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+LDFLAGS := -X github.com/fracgpu/fracgpu/internal/version.Version=$(VERSION)
+GOBUILD := go build -trimpath -ldflags '$(LDFLAGS)'
+TOOLS   := $(CURDIR)/.tools
+
+# go-nvml binds functions that nvml.h has deprecated, and would warn of each.
+export CGO_CFLAGS := -O2 -g -Wno-deprecated-declarations
+
+BUF      := $(TOOLS)/buf-v1.75.0/buf
+GOLANGCI := $(TOOLS)/golangci-lint-v2.15.0/golangci-lint
+GEN_GO   := $(TOOLS)/protoc-gen-go-v1.36.12/protoc-gen-go
+GEN_GRPC := $(TOOLS)/protoc-gen-go-grpc-v1.6.2/protoc-gen-go-grpc
+
+.PHONY: build demo test lint generate check-generated fuzz clean
+
+build:
+	CGO_ENABLED=1 $(GOBUILD) -o bin/ ./cmd/fracgpud
+	CGO_ENABLED=0 $(GOBUILD) -o bin/ ./cmd/fracgpuctl ./cmd/fracgpu-sim
+
+demo: build
+	@PATH="$(CURDIR)/bin:$$PATH" scripts/demo.sh
+
+test:
+	go test -race -count=1 -timeout 15m ./...
+
+lint: $(GOLANGCI) $(BUF)
+	go build ./...
+	go vet ./...
+	$(GOLANGCI) run
+	$(BUF) lint
+
+generate: $(BUF) $(GEN_GO) $(GEN_GRPC)
+	PATH="$(dir $(GEN_GO)):$(dir $(GEN_GRPC)):$$PATH" $(BUF) generate
+
+check-generated: generate
+	git diff --exit-code -- api
+	go mod tidy -diff
+
+FUZZTIME ?= 20s
+fuzz:
+	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z]*' . | while IFS=: read -r file target; do \
+		go test -run '^$$' -fuzz "^$${target#func }$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")" || exit 1; done
+
+clean:
+	rm -rf bin dist
+
+# install MODULE: the version is the end of the tool's folder name.
+install-tool = GOBIN=$(@D) go install $(1)@$(lastword $(subst -v, v,$(notdir $(@D))))
+$(BUF):
+	$(call install-tool,github.com/bufbuild/buf/cmd/buf)
+$(GOLANGCI):
+	$(call install-tool,github.com/golangci/golangci-lint/v2/cmd/golangci-lint)
+$(GEN_GO):
+	$(call install-tool,google.golang.org/protobuf/cmd/protoc-gen-go)
+$(GEN_GRPC):
+	$(call install-tool,google.golang.org/grpc/cmd/protoc-gen-go-grpc)

@@ -1,0 +1,54 @@
+#!/bin/sh
+# A tour of the real daemon on simulated hosts. `make demo` runs it.
+set -eu
+
+bold='' plain=''
+if [ -t 1 ] && [ -z "${NO_COLOR:-}" ]; then
+	bold=$(printf '\033[1m') plain=$(printf '\033[0m')
+fi
+
+say() { printf '\n%s# %s%s\n' "$bold" "$*" "$plain"; }
+
+show() {
+	printf '$ %s\n' "$*"
+	"$@"
+}
+
+# refused STATUS CMD... shows a command that must exit with that status.
+refused() {
+	wanted=$1 status=0
+	shift
+	show "$@" 2>&1 || status=$?
+	[ "$status" -eq "$wanted" ]
+}
+
+hardware() {
+	echo '$ fracgpu-sim state   # GPU 0 only'
+	fracgpu-sim state | tr -d ' \n' | sed 's/.*"index":0,[^}]*\("mig_enabled".*\),"processes":[^]]*]},{"index":1,.*/\1/'
+	echo
+}
+
+mig() {
+	say 'The daemon has found eight A100s, with MIG off.'
+	hardware
+	say 'Leasing a slice turns MIG on and creates the GPU and compute instance.'
+	show fracgpuctl lease 3g.40gb --name train
+	hardware
+	say 'A size or a fraction gets the smallest profile that holds it.'
+	show fracgpuctl lease 8GiB --name notebook
+	show fracgpuctl status
+	say 'A refusal says why, and what would fit.'
+	refused 3 fracgpuctl lease 4g.40gb --gpu 0
+	say 'Take the slices back. They stay warm for the next request, and give way when their room is needed.'
+	show fracgpuctl release --all
+	show fracgpuctl lease whole --gpu 0
+	hardware
+	show fracgpuctl release --all
+}
+
+if [ $# -gt 0 ]; then
+	"$1"
+	exit
+fi
+fracgpu-sim host --gpus 8xA100-80GB --delays real --daemon -- "$0" mig
+say 'Try it yourself: bin/fracgpu-sim host --gpus 8xA100-80GB --daemon'

@@ -1,0 +1,159 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/fracgpu/fracgpu/internal/share"
+	"github.com/fracgpu/fracgpu/sim/internal/control"
+	"github.com/fracgpu/fracgpu/sim/internal/machine"
+	"github.com/fracgpu/fracgpu/sim/internal/shim"
+	"github.com/fracgpu/fracgpu/sim/internal/spec"
+)
+
+// fault is one thing that can be injected. It has either onCard, which runs under the machine's lock, or onHost.
+type fault struct {
+	usage, help string
+	onCard      func(card *machine.Card, args []string) error
+	onHost      func(h *host, args []string) error
+}
+
+func (f fault) name() string { return strings.Fields(f.usage)[0] }
+
+func flag(usage, help string, set func(*machine.Faults)) fault {
+	return fault{usage: usage, help: help, onCard: func(card *machine.Card, _ []string) error {
+		set(&card.Faults)
+		return nil
+	}}
+}
+
+func faults() []fault {
+	return []fault{
+		flag("lost", "the card falls off the bus", func(f *machine.Faults) { f.Lost = true }),
+		flag("hang", "every call to the card hangs", func(f *machine.Faults) {
+			if f.Hang == nil {
+				f.Hang = make(chan struct{})
+			}
+		}),
+		flag("in-use", "a monitoring agent holds the card, so its MIG mode cannot change", func(f *machine.Faults) { f.InUse = true }),
+		flag("reset-required", "a VM that cannot reset an Ampere card: a new MIG mode waits for a reboot", func(f *machine.Faults) { f.ResetRequired = true }),
+		flag("leaked-handle", "destroying an instance stops half-way", func(f *machine.Faults) { f.LeakedHandle = true }),
+		flag("display", "the card drives a display", func(f *machine.Faults) { f.Display = true }),
+		flag("hide-profiles", "the driver lists MIG profiles only while MIG is on", func(f *machine.Faults) { f.HiddenProfiles = true }),
+		{usage: "error FUNCTION", help: "the next call of that NVML function fails", onCard: failNext},
+		{usage: "clear", help: "take all of these back", onCard: func(card *machine.Card, _ []string) error { card.Heal(); return nil }},
+
+		{usage: "instance PROFILE", help: "another tool turns MIG on and creates an instance", onCard: createInstance},
+		{usage: "destroy-instances", help: "another tool destroys the card's idle instances", onCard: destroyInstances},
+		{usage: "plug CARD", help: "a card appears", onHost: plug},
+		{usage: "load-driver", help: "someone installs and loads a driver", onHost: func(h *host, _ []string) error {
+			h.Lock()
+			defer h.Unlock()
+			return h.loadDriver(h.driverOnOffer().version)
+		}},
+		{usage: "reboot", help: "GPU processes die, instances go, and a daemon from --daemon starts again",
+			onHost: func(h *host, _ []string) error { return h.reboot() }},
+		{usage: "kill-daemon", help: "kill -9 the daemon from --daemon", onHost: func(h *host, _ []string) error { h.killDaemon(); return nil }},
+		{usage: "restart-daemon", help: "the same, and start a new one", onHost: func(h *host, _ []string) error { return h.restartDaemon() }},
+	}
+}
+
+// FaultHelp lists the faults.
+func FaultHelp() string {
+	var help strings.Builder
+	for _, f := range faults() {
+		fmt.Fprintf(&help, "  %-20s %s\n", f.usage, f.help)
+	}
+	return help.String()
+}
+
+func (h *host) inject(injection control.Injection) error {
+	i := slices.IndexFunc(faults(), func(f fault) bool { return f.name() == injection.Fault })
+	if i < 0 {
+		return fmt.Errorf("unknown fault %q; these exist:\n%s", injection.Fault, FaultHelp())
+	}
+	f, args := faults()[i], injection.Args
+	wanted := len(strings.Fields(f.usage)) - 1
+	if len(args) == wanted+1 && f.onCard != nil { // the card may also come last, without --gpu
+		if index, err := strconv.ParseUint(args[wanted], 10, 16); err == nil {
+			injection.GPU, args = int(index), args[:wanted]
+		}
+	}
+	if len(args) != wanted {
+		return fmt.Errorf("usage: fracgpu-sim inject %s", f.usage)
+	}
+	if f.onHost != nil {
+		h.daemonLock.Lock()
+		defer h.daemonLock.Unlock()
+		return f.onHost(h, args)
+	}
+	h.Lock()
+	defer h.Unlock()
+	if injection.GPU >= len(h.Cards) {
+		return fmt.Errorf("the host has no GPU %d", injection.GPU)
+	}
+	var errs []error
+	for _, card := range h.Cards {
+		if injection.GPU < 0 || injection.GPU == card.Index {
+			errs = append(errs, f.onCard(card, args))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func failNext(card *machine.Card, args []string) error {
+	if !shim.Knows(args[0]) {
+		return fmt.Errorf("%q is not a simulated NVML function that takes a handle", args[0])
+	}
+	if card.Faults.Failures == nil {
+		card.Faults.Failures = map[string]int{}
+	}
+	card.Faults.Failures[args[0]]++
+	return nil
+}
+
+func createInstance(card *machine.Card, args []string) error {
+	name, err := share.ParseProfile(args[0])
+	if err != nil {
+		return err
+	}
+	i := slices.IndexFunc(card.MIG, func(p spec.Profile) bool { return p.Name == name })
+	if i < 0 {
+		return fmt.Errorf("GPU %d has no profile %s", card.Index, name)
+	}
+	card.SetMIG(true)
+	in, code := card.CreateInstance(card.MIG[i], card.DriverChoice(card.MIG[i]), card.MIG[i].Size)
+	for enum := 8; code == machine.Success && enum >= 0 && len(in.Computes) == 0; enum-- {
+		if profile, known := in.ComputeProfile(enum); known == machine.Success && profile.Slices == name.Slices {
+			_, code = in.CreateCompute(profile)
+		}
+	}
+	if code != machine.Success {
+		return fmt.Errorf("GPU %d cannot make %s now (NVML error %d)", card.Index, name, code)
+	}
+	return nil
+}
+
+func destroyInstances(card *machine.Card, _ []string) error {
+	for _, compute := range card.Computes() {
+		compute.Destroy()
+	}
+	for _, in := range slices.Clone(card.Instances) {
+		in.Destroy()
+	}
+	return nil
+}
+
+func plug(h *host, args []string) error {
+	model, err := spec.Load(args[0])
+	if err != nil {
+		return err
+	}
+	h.Lock()
+	defer h.Unlock()
+	h.Plug(model)
+	return h.WriteTree()
+}

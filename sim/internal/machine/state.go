@@ -1,0 +1,74 @@
+package machine
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+)
+
+// State is what the hardware holds, as `fracgpu-sim state` prints it.
+type State struct {
+	GPUs   []CardState    `json:"gpus"`
+	Driver string         `json:"driver"`
+	Calls  map[string]int `json:"calls"`
+}
+
+// CardState is one card of a State.
+type CardState struct {
+	Index       int             `json:"index"`
+	UUID        string          `json:"uuid"`
+	Name        string          `json:"name"`
+	MIGEnabled  bool            `json:"mig_enabled"`
+	MIGPending  bool            `json:"mig_pending"`
+	ComputeMode string          `json:"compute_mode"`
+	Instances   []InstanceState `json:"instances"`
+	Processes   []ProcessState  `json:"processes"`
+}
+
+// InstanceState is one GPU instance of a State.
+type InstanceState struct {
+	Profile string   `json:"profile"`
+	Start   int      `json:"start"`
+	Size    int      `json:"size"`
+	UUIDs   []string `json:"uuids"`
+	SMs     int      `json:"sms"` // of its compute instances together
+}
+
+// ProcessState is one process of a State.
+type ProcessState struct {
+	PID       int    `json:"pid"`
+	MemoryMiB int    `json:"memory_mib"`
+	Device    string `json:"device"`
+}
+
+// State takes a snapshot.
+func (m *Machine) State() State {
+	state := State{GPUs: []CardState{}, Driver: m.Driver, Calls: maps.Clone(m.Calls)}
+	for _, card := range m.Cards {
+		state.GPUs = append(state.GPUs, card.state())
+	}
+	return state
+}
+
+func (c *Card) state() CardState {
+	state := CardState{
+		Index: c.Index, UUID: c.UUID, Name: c.Name, MIGEnabled: c.MIGEnabled, MIGPending: c.MIGPending,
+		ComputeMode: "default", Instances: []InstanceState{}, Processes: []ProcessState{},
+	}
+	if c.Exclusive {
+		state.ComputeMode = "exclusive_process"
+	}
+	for _, in := range c.Instances {
+		instance := InstanceState{Profile: in.Profile.Name.String(), Start: in.Start, Size: in.Profile.Size, UUIDs: []string{}}
+		for _, compute := range in.Computes {
+			instance.UUIDs = append(instance.UUIDs, compute.UUID)
+			instance.SMs += compute.Profile.SMs
+		}
+		state.Instances = append(state.Instances, instance)
+	}
+	slices.SortFunc(state.Instances, func(a, b InstanceState) int { return cmp.Compare(a.Start, b.Start) })
+	for _, context := range c.Contexts {
+		state.Processes = append(state.Processes, ProcessState{PID: context.Process.PID, MemoryMiB: context.MemoryMiB, Device: context.UUID()})
+	}
+	return state
+}

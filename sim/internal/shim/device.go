@@ -1,0 +1,184 @@
+package shim
+
+import (
+	"fmt"
+	"math"
+	"strings"
+
+	"github.com/fracgpu/fracgpu/sim/internal/machine"
+)
+
+func init() {
+	succeed := function{answer: func(*call) machine.Code { return machine.Success }}
+	register(map[string]function{
+		"nvmlInit_v2": succeed, "nvmlInitWithFlags": succeed, "nvmlShutdown": succeed,
+		"nvmlSystemGetDriverVersion":    {answer: func(c *call) machine.Code { return c.putString(0, c.Driver) }},
+		"nvmlSystemGetNVMLVersion":      {answer: func(c *call) machine.Code { return c.putString(0, "13."+c.Driver) }},
+		"nvmlDeviceGetCount_v2":         {answer: func(c *call) machine.Code { return c.putNumber(0, len(c.Cards)) }},
+		"nvmlDeviceGetHandleByIndex_v2": {answer: handleByIndex},
+		"nvmlDeviceGetHandleByUUID":     {answer: handleByUUID},
+
+		"nvmlDeviceGetName":                  {on: onDevice, answer: name},
+		"nvmlDeviceGetUUID":                  {on: onDevice, answer: func(c *call) machine.Code { return c.putString(1, c.device().UUID()) }},
+		"nvmlDeviceGetIndex":                 cardNumber(func(card *machine.Card) int { return card.Index }),
+		"nvmlDeviceGetMinorNumber":           cardNumber(func(card *machine.Card) int { return card.Minor }),
+		"nvmlDeviceGetArchitecture":          cardNumber(func(card *machine.Card) int { return int(card.Architecture) }),
+		"nvmlDeviceGetVirtualizationMode":    cardNumber(func(*machine.Card) int { return 0 }),
+		"nvmlDeviceGetDisplayActive":         {on: onCard, answer: func(c *call) machine.Code { return c.putFlag(1, c.card.Faults.Display) }},
+		"nvmlDeviceGetCudaComputeCapability": {on: onCard, answer: computeCapability},
+		"nvmlDeviceGetPciInfo_v3":            {on: onCard, answer: func(c *call) machine.Code { return put(c, 1, pciOf(c.card, c.card.BusID())) }},
+		"nvmlDeviceGetMemoryInfo":            {on: onDevice, answer: memoryV1},
+		"nvmlDeviceGetMemoryInfo_v2":         {on: onDevice, answer: memoryV2},
+		"nvmlDeviceGetComputeMode":           {on: onDevice, answer: computeMode},
+		"nvmlDeviceSetComputeMode":           {on: onDevice, privileged: true, answer: setComputeMode},
+
+		"nvmlDeviceGetNvLinkState":            {on: onCard, answer: linkState},
+		"nvmlDeviceGetNvLinkRemotePciInfo_v2": {on: onCard, answer: linkRemote},
+
+		"nvmlDeviceGetComputeRunningProcesses_v3":    processList(func(*machine.Context) bool { return true }),
+		"nvmlDeviceGetMPSComputeRunningProcesses_v3": processList(func(*machine.Context) bool { return false }),
+		"nvmlDeviceGetGraphicsRunningProcesses_v3":   processList(func(*machine.Context) bool { return false }),
+	})
+}
+
+func cardNumber(value func(*machine.Card) int) function {
+	return function{on: onCard, answer: func(c *call) machine.Code { return c.putNumber(1, value(c.card)) }}
+}
+
+func handleByIndex(c *call) machine.Code {
+	if c.number(0) >= len(c.Cards) {
+		return machine.InvalidArgument
+	}
+	card := c.Cards[c.number(0)]
+	if card.Faults.Lost {
+		return machine.Lost
+	}
+	return put(c, 1, cardHandle(card))
+}
+
+func handleByUUID(c *call) machine.Code {
+	uuid := c.stringAt(c.args[0])
+	for _, card := range c.Cards {
+		if card.UUID == uuid {
+			return put(c, 1, cardHandle(card))
+		}
+		for _, compute := range card.Computes() {
+			if compute.UUID == uuid {
+				return put(c, 1, migDeviceHandle(compute))
+			}
+		}
+	}
+	return machine.NotFound
+}
+
+func name(c *call) machine.Code {
+	if c.compute != nil {
+		return c.putString(1, fmt.Sprintf("%s MIG %s", c.card.Name, c.instance.Profile.Name.WithCompute(c.compute.Profile.Slices)))
+	}
+	return c.putString(1, c.card.Name)
+}
+
+func computeCapability(c *call) machine.Code {
+	major, minor := c.card.Architecture.ComputeCapability()
+	c.putNumber(1, major)
+	return c.putNumber(2, minor)
+}
+
+type pciInfo struct {
+	legacyBusID                                [16]byte
+	domain, bus, device, deviceID, subsystemID uint32
+	busID                                      [32]byte
+}
+
+func pciOf(card *machine.Card, busID string) pciInfo {
+	info := pciInfo{deviceID: uint32(card.PCIDevice)<<16 | 0x10de, subsystemID: uint32(card.PCISubsystem)<<16 | 0x10de}
+	_, _ = fmt.Sscanf(busID, "00000000:%x:", &info.bus)
+	copy(info.legacyBusID[:], strings.TrimPrefix(busID, "0000"))
+	copy(info.busID[:], busID)
+	return info
+}
+
+func memoryV1(c *call) machine.Code {
+	total, reserved, used := c.device().Memory()
+	return put(c, 1, mebibytes(total), mebibytes(total-reserved-used), mebibytes(reserved+used))
+}
+
+func memoryV2(c *call) machine.Code {
+	word, version := c.versionOf(1)
+	if version != 2 {
+		return machine.VersionMismatch
+	}
+	total, reserved, used := c.device().Memory()
+	return put(c, 1, uint64(word), mebibytes(total), mebibytes(reserved), mebibytes(total-reserved-used), mebibytes(used))
+}
+
+const exclusiveProcess = 3
+
+func computeMode(c *call) machine.Code {
+	if c.card.Exclusive {
+		return c.putNumber(1, exclusiveProcess)
+	}
+	return c.putNumber(1, 0)
+}
+
+func setComputeMode(c *call) machine.Code {
+	if mode := c.number(1); (mode != 0 && mode != exclusiveProcess) || c.card.MIGEnabled {
+		return machine.NotSupported
+	}
+	c.card.Exclusive = c.number(1) == exclusiveProcess
+	return machine.Success
+}
+
+func checkLink(c *call) machine.Code {
+	const links = 4
+	switch {
+	case c.card.NVLink == "":
+		return machine.NotSupported
+	case c.number(1) >= links:
+		return machine.InvalidArgument
+	}
+	return machine.Success
+}
+
+func linkState(c *call) machine.Code {
+	if code := checkLink(c); code != machine.Success {
+		return code
+	}
+	return c.putFlag(2, c.card.LinkPeer() != "")
+}
+
+func linkRemote(c *call) machine.Code {
+	if code := checkLink(c); code != machine.Success {
+		return code
+	}
+	if c.card.LinkPeer() == "" {
+		return machine.NotSupported
+	}
+	return put(c, 2, pciOf(c.card, c.card.LinkPeer()))
+}
+
+type processInfo struct {
+	pid               uint32
+	memory            uint64
+	instance, compute uint32
+}
+
+func processList(listed func(*machine.Context) bool) function {
+	return function{on: onDevice, answer: func(c *call) machine.Code {
+		if c.card.MIGEnabled && c.compute == nil && !c.root {
+			return machine.NoPermission
+		}
+		var processes []processInfo
+		for _, context := range c.card.Contexts {
+			if !listed(context) || (c.compute != nil && context.Compute != c.compute) {
+				continue
+			}
+			info := processInfo{uint32(context.Process.PID), mebibytes(context.MemoryMiB), math.MaxUint32, math.MaxUint32}
+			if context.Compute != nil {
+				info.instance, info.compute = uint32(context.Compute.Instance.ID), uint32(context.Compute.ID)
+			}
+			processes = append(processes, info)
+		}
+		return putSized(c, 1, 2, processes)
+	}}
+}

@@ -1,0 +1,44 @@
+// Package shim is the simulator's libnvidia-ml.so.1: a C library that forwards each call, and the Go that answers.
+package shim
+
+import (
+	_ "embed"
+	"fmt"
+	"maps"
+	"os/exec"
+	"slices"
+	"strings"
+
+	"github.com/fracgpu/fracgpu/sim/internal/machine"
+)
+
+//go:embed forward.c.in
+var forwarder string
+
+// function is one entry point of NVML.
+type function struct {
+	answer     func(*call) machine.Code
+	on         handleKind // what its first argument is; 0 when it has no handle
+	privileged bool
+	since      int // the first driver branch that has it
+}
+
+var functions = map[string]function{}
+
+func register(table map[string]function) { maps.Copy(functions, table) }
+
+// Compile builds the library of a driver branch. The functions that the branch lacks are really missing from it.
+func Compile(output, socket string, branch int) error {
+	source := fmt.Sprintf("#define SOCKET %q\n%s", socket, forwarder)
+	for _, name := range slices.Sorted(maps.Keys(functions)) {
+		if functions[name].since <= branch {
+			source += "FORWARD(" + name + ")\n"
+		}
+	}
+	compiler := exec.Command("cc", "-shared", "-fPIC", "-pthread", "-pipe", "-Wl,-soname,libnvidia-ml.so.1", "-o", output, "-x", "c", "-")
+	compiler.Stdin = strings.NewReader(source)
+	if said, err := compiler.CombinedOutput(); err != nil {
+		return fmt.Errorf("building the simulated NVML needs a C compiler as cc: %w\n%s", err, said)
+	}
+	return nil
+}

@@ -1,0 +1,15 @@
+# The figures of 1g.35gb, 3g.71gb and 4g.71gb are scaled, not measured.
+name: NVIDIA H200
+pci_device: 0x2335
+architecture: hopper
+memory_mib: 143771
+reserved_mib: 384
+nvlink: switch
+mig:
+  - {name: 1g.18gb, enum: 0, id: 19, memory_mib: 16384, sms: 16, max: 7, starts: [0, 1, 2, 3, 4, 5, 6], size: 1}
+  - {name: 1g.18gb+me, enum: 7, id: 20, memory_mib: 16384, sms: 16, max: 1, starts: [0, 1, 2, 3, 4, 5, 6], size: 1}
+  - {name: 1g.35gb, enum: 9, id: 15, memory_mib: 33280, sms: 26, max: 4, starts: [0, 2, 4, 6], size: 2}
+  - {name: 2g.35gb, enum: 1, id: 14, memory_mib: 33280, sms: 32, max: 3, starts: [0, 2, 4], size: 2}
+  - {name: 3g.71gb, enum: 2, id: 9, memory_mib: 71424, sms: 60, max: 2, starts: [0, 4], size: 4}
+  - {name: 4g.71gb, enum: 3, id: 5, memory_mib: 71424, sms: 64, max: 1, starts: [0], size: 4}
+  - {name: 7g.141gb, enum: 4, id: 0, memory_mib: 143360, sms: 132, max: 1, starts: [0], size: 8}

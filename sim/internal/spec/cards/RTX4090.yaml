@@ -1,0 +1,4 @@
+name: NVIDIA GeForce RTX 4090
+pci_device: 0x2684
+architecture: ada
+memory_mib: 24564

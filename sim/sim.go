@@ -1,0 +1,135 @@
+// Package sim is the fracgpu-sim program.
+package sim
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/fracgpu/fracgpu/internal/share"
+	"github.com/fracgpu/fracgpu/internal/version"
+	"github.com/fracgpu/fracgpu/internal/yamlfile"
+	"github.com/fracgpu/fracgpu/sim/internal/control"
+	"github.com/fracgpu/fracgpu/sim/internal/host"
+	"github.com/fracgpu/fracgpu/sim/internal/spec"
+	"github.com/fracgpu/fracgpu/sim/internal/work"
+)
+
+// Main runs fracgpu-sim with a whole command line, the program's name included, and returns its exit status.
+func Main(argv []string) int {
+	status := 0
+	root := &cobra.Command{
+		Use: "fracgpu-sim", Short: "Simulated GPU hosts, on which the real fracgpud works",
+		Version: version.Version, SilenceUsage: true, SilenceErrors: true,
+	}
+	root.AddCommand(hostCommand(&status), workCommand(), stateCommand(), injectCommand())
+	root.SetArgs(argv[1:])
+	if err := root.Execute(); err != nil {
+		fmt.Fprintln(os.Stderr, "fracgpu-sim:", err)
+		return 1
+	}
+	return status
+}
+
+func hostCommand(status *int) *cobra.Command {
+	var options host.Options
+	var cards, delays, configFile string
+	command := &cobra.Command{
+		Use:   "host [flags] [-- CMD...]",
+		Short: "Run a command, or a shell, on a simulated host",
+		Long:  "Run a command, or a shell, on a simulated host, and clean up after it.\n\nCards: " + strings.Join(spec.Names(), ", ") + ", or a YAML file.",
+		RunE: func(_ *cobra.Command, args []string) (err error) {
+			if options.Cards, err = spec.LoadAll(cards); err != nil {
+				return err
+			}
+			if delays != "none" && delays != "real" {
+				return fmt.Errorf("--delays %q is not none or real", delays)
+			}
+			options.Delays.Real = delays == "real"
+			if configFile != "" {
+				content, err := yamlfile.Read(configFile)
+				if err != nil {
+					return err
+				}
+				options.Config = string(content)
+			}
+			if len(args) == 0 {
+				args = []string{cmp.Or(os.Getenv("SHELL"), "sh")}
+			}
+			*status, err = host.Run(options, args)
+			return err
+		},
+	}
+	flags := command.Flags()
+	flags.SetInterspersed(false)
+	flags.StringVar(&cards, "gpus", "1xA100-80GB", "the cards, such as 8xA100-80GB,1xL4; or none")
+	flags.StringVar(&options.Driver, "driver", "580", "580, 615 or none")
+	flags.StringVar(&delays, "delays", "none", "none, or real: 200ms to create an instance and 1s to destroy one")
+	flags.BoolVar(&options.Delays.Serial, "serial", false, "with real delays, the driver works on one card at a time")
+	flags.BoolVar(&options.Daemon, "daemon", false, "start fracgpud and wait until it is ready")
+	flags.StringVar(&configFile, "config", "", "a `file` to install as fracgpud's configuration")
+	return command
+}
+
+func workCommand() *cobra.Command {
+	var job work.Job
+	var memory string
+	var stubborn bool
+	command := &cobra.Command{
+		Use: "work", Short: "Stand for a CUDA program", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) (err error) {
+			if job.MemoryMiB, err = share.ParseSize(memory); err != nil {
+				return fmt.Errorf("--memory %q: %w", memory, err)
+			}
+			if job.Busy < 0 || job.Busy > 100 {
+				return errors.New("--busy is a percentage, 0 to 100")
+			}
+			if stubborn {
+				signal.Ignore(syscall.SIGTERM)
+			}
+			return work.Run(job)
+		},
+	}
+	command.Flags().StringVar(&memory, "memory", "256MiB", "the GPU memory that it takes, its context included")
+	command.Flags().IntVar(&job.Busy, "busy", 0, "the `percent` of the time that it computes")
+	command.Flags().DurationVar(&job.Duration, "for", 0, "how long it runs (default: until it is signalled)")
+	command.Flags().BoolVar(&stubborn, "ignore-term", false, "ignore SIGTERM")
+	return command
+}
+
+func stateCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "state", Short: "Print what the hardware holds, whatever the daemon believes", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			response, err := control.Ask(control.Request{State: true})
+			if err != nil {
+				return err
+			}
+			encoder := json.NewEncoder(os.Stdout)
+			encoder.SetIndent("", "  ")
+			return encoder.Encode(response.State)
+		},
+	}
+}
+
+func injectCommand() *cobra.Command {
+	var injection control.Injection
+	command := &cobra.Command{
+		Use: "inject FAULT [ARG...]", Short: "Make something go wrong",
+		Long: "Make something go wrong.\n\n" + host.FaultHelp(), Args: cobra.MinimumNArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			injection.Fault, injection.Args = args[0], args[1:]
+			_, err := control.Ask(control.Request{Inject: &injection})
+			return err
+		},
+	}
+	command.Flags().IntVar(&injection.GPU, "gpu", -1, "only the card of this index")
+	return command
+}
