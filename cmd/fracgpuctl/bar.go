@@ -52,7 +52,11 @@ func drawBar(segments []segment, width int) string {
 			fill = "#"
 		}
 		if to > from {
-			copy(bar[from+1:to], []rune(s.label+" "+strings.Repeat(fill, width)))
+			label := s.label
+			if len(label) >= to-from {
+				label, _, _ = strings.Cut(label, " ")
+			}
+			copy(bar[from+1:to], []rune(label+" "+strings.Repeat(fill, width)))
 			bar[from], bar[to] = '|', '|'
 		}
 	}

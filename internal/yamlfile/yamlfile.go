@@ -53,7 +53,7 @@ func Decode(content []byte, target any) error {
 		if err := stream.Decode(&document); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
+			return explainSyntax(err)
 		}
 		switch body := document.Content[0]; {
 		case isNull(body):
@@ -67,6 +67,15 @@ func Decode(content []byte, target any) error {
 		root = &yaml.Node{Kind: yaml.MappingNode, Line: 1}
 	}
 	return new(decoder).value(root, reflect.ValueOf(target).Elem(), nil)
+}
+
+func explainSyntax(err error) error {
+	text := strings.TrimPrefix(err.Error(), "yaml: ")
+	if strings.HasPrefix(text, "found ") || strings.HasPrefix(text, "did not ") || strings.HasPrefix(text, "mapping ") {
+		text = "line 1: " + text // the parser leaves the number out on the first line
+	}
+	return errors.New(strings.Replace(text, "found character that cannot start any token",
+		"YAML does not allow a tab as indentation, or an unquoted ` or @", 1))
 }
 
 // tidy undoes what pasting from a web page or a word processor does to a UTF-8 file.

@@ -18,7 +18,7 @@ func (l *Ledger) restore(le *lease) {
 			l.reseat(h)
 		}
 	}
-	lost := slices.ContainsFunc(le.holds, func(h *hold) bool { return h.card == nil || (h.card.seen > 0 && h.device() == "") })
+	lost := slices.ContainsFunc(le.holds, func(h *hold) bool { return h.card == nil || (h.card.seen > 0 && (h.device() == "" || h.device() != h.Device)) })
 	switch {
 	case lost && !le.restoring:
 		le.restoring = true
@@ -45,6 +45,7 @@ func (l *Ledger) reseat(h *hold) {
 	if grants := rooms.place(w); grants != nil {
 		rooms.commit()
 		l.seat(h, grants[0])
+		h.Device = "" // until it is admitted, which is what ends the restoring
 		h.lease.dirty = true
 	}
 }

@@ -136,7 +136,9 @@ func (r *room) existingOffers(profile gpu.Profile, w want, taken placement.Mask,
 			return c.Instance == in.Serial && (c.uid != w.uid || c.Isolation != MIG)
 		})
 		standing := r.pinned(in, w) || r.fixed != nil
-		if in.ProfileID != profile.ID || in.Doomed || shared || r.strangerIn(in) || (!standing && !makeable) {
+		// A plan that was given up is not warm: what stopped it may still be in its way.
+		warm := makeable && in.Stage != Planned
+		if in.ProfileID != profile.ID || in.Doomed || shared || r.strangerIn(in) || (!standing && !warm) {
 			continue
 		}
 		unit := r.freeUnit(in, computeSlicesFor(profile, w), profile)

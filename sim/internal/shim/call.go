@@ -51,7 +51,9 @@ func handle(kind handleKind, card *machine.Card, serial uint32) uint64 {
 func cardHandle(card *machine.Card) uint64       { return handle(onCard, card, 0) }
 func instanceHandle(in *machine.Instance) uint64 { return handle(onInstance, in.Card, in.Serial) }
 func computeHandle(c *machine.Compute) uint64    { return handle(onCompute, c.Instance.Card, c.Serial) }
-func migDeviceHandle(c *machine.Compute) uint64  { return handle(onMIGDevice, c.Instance.Card, c.Serial) }
+func migDeviceHandle(c *machine.Compute) uint64 {
+	return handle(onMIGDevice, c.Instance.Card, c.Serial)
+}
 
 func (c *call) resolve(value uint64, accepted handleKind) bool {
 	kind, index, serial := handleKind(value>>42), int(value>>32&0x3ff), uint32(value)
@@ -140,7 +142,9 @@ func writeAt[T any](c *call, address uint64, values ...T) machine.Code {
 }
 
 // put writes through a pointer argument.
-func put[T any](c *call, arg int, values ...T) machine.Code { return writeAt(c, c.args[arg], values...) }
+func put[T any](c *call, arg int, values ...T) machine.Code {
+	return writeAt(c, c.args[arg], values...)
+}
 
 func (c *call) putNumber(arg, value int) machine.Code { return put(c, arg, uint32(value)) }
 

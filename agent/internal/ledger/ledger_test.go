@@ -1,0 +1,82 @@
+package ledger
+
+import (
+	"testing"
+	"time"
+
+	"github.com/fracgpu/fracgpu/internal/gpu"
+)
+
+func TestWorkThatExpiredWhileTheDaemonWasDownIsWarnedFirst(t *testing.T) {
+	w := newWorld(t, "", "A100")
+	busy, idle := w.get(w.askFor("1g.10gb")).Leases[0], w.get(w.askFor("1g.10gb")).Leases[0]
+	w.start(busy, 100)
+	w.now = w.now.Add(24 * time.Hour)
+	w.restart()
+	w.pass(4*time.Minute, time.Second)
+	if got, _ := w.ledger.Lease(idle.ID); got.State != StateEnded {
+		t.Errorf("the idle lease is %s", got.State)
+	}
+	if got, _ := w.ledger.Lease(busy.ID); got.State != StateActive || !got.Warned || len(w.killed) > 0 {
+		t.Fatalf("the busy lease is %s, and the signals are %v", got.State, w.killed)
+	}
+	if w.pass(2*time.Minute, time.Second); len(w.killed) != 1 {
+		t.Errorf("after its warning, the signals are %v", w.killed)
+	}
+}
+
+func TestARequestLeavesACardThatHangs(t *testing.T) {
+	w := newWorld(t, "", "A100", "A100")
+	ask := w.askFor("3g.40gb")
+	w.apply(ask)
+	for range 60 {
+		w.now = w.now.Add(time.Second)
+		w.apply(Tick{})
+		w.work(w.cards[1], nil)
+	}
+	if reply := w.replies[ask.Ticket]; len(reply.Leases) != 1 || reply.Leases[0].Devices[0].GPU != 1 {
+		t.Errorf("got %+v", reply)
+	}
+}
+
+func TestSmallSlicesLeaveRoomForLargeOnes(t *testing.T) {
+	w := newWorld(t, "", "A100", "A100")
+	for _, share := range []string{"1g.10gb", "1g.10gb", "1g.10gb", "4g.40gb", "7g.80gb"} {
+		if reply := w.get(w.askFor(share)); reply.Refusal != nil {
+			t.Fatal(reply.Refusal)
+		}
+	}
+}
+
+func TestARequestIsAnsweredWhenTheInstanceInItsWayCannotBeDestroyed(t *testing.T) {
+	w := newWorld(t, "", "A100")
+	w.release(w.get(w.askFor("1g.10gb")).Leases[0].ID)
+	w.settle()
+	ask := w.askFor("7g.80gb")
+	w.apply(ask)
+	for c := w.cards[0]; c.order != nil; {
+		w.work(c, gpu.ErrInUse)
+	}
+	if refusal := w.replies[ask.Ticket].Refusal; refusal == nil || refusal.Reason != ReasonCardInUse {
+		t.Errorf("got %v", refusal)
+	}
+}
+
+func TestALeaseIsNotActiveOnADeviceThatWasMadeAgainDuringACrash(t *testing.T) {
+	w := newWorld(t, "", "A100")
+	before := w.get(w.askFor("1g.10gb")).Leases[0]
+	w.reboot()
+	c := w.cards[0]
+	for c.order.kind() != kindBuild {
+		w.work(c, nil)
+	}
+	_ = w.perform(c, c.order, nil)
+	w.restart()
+	if got, _ := w.ledger.Lease(before.ID); got.State != StateRestoring {
+		t.Errorf("the lease is %s on %s", got.State, got.Devices[0].Device)
+	}
+	w.settle()
+	if got, _ := w.ledger.Lease(before.ID); got.State != StateActive || !c.has(got.Devices[0].Device) {
+		t.Errorf("the lease is %s on %s", got.State, got.Devices[0].Device)
+	}
+}

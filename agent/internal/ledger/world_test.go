@@ -1,0 +1,311 @@
+package ledger
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/fracgpu/fracgpu/agent/internal/config"
+	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/mig/placement"
+	"github.com/fracgpu/fracgpu/internal/proc"
+	"github.com/fracgpu/fracgpu/internal/share"
+)
+
+type failer interface {
+	Fatalf(string, ...any)
+}
+
+// world is everything around the ledger: a clock, a disk, and cards that do what they are ordered when the test says.
+type world struct {
+	t        failer
+	ledger   *Ledger
+	settings *config.Config
+	now      time.Time
+	boots    int
+	serial   int
+	cards    []*fakeCard
+
+	leaseDisk, cardDisk map[string][]byte
+	replies             map[Ticket]Reply
+	notices             []Notice
+	killed              []Signal
+}
+
+type fakeCard struct {
+	facts    gpu.Card
+	state    gpu.State
+	order    Op
+	foreign  map[int]bool // by instance id
+	stubborn map[int]bool // by pid
+}
+
+func a100Profiles() gpu.Profiles {
+	profile := func(name string, id, memory, most, size int, starts ...int) gpu.Profile {
+		parsed, _ := share.ParseProfile(name)
+		return gpu.Profile{Name: parsed, ID: id, MemoryMiB: memory, Max: most, Size: size, Starts: starts}
+	}
+	return gpu.Profiles{
+		profile("1g.10gb", 19, 9728, 7, 1, 0, 1, 2, 3, 4, 5, 6), profile("1g.10gb+me", 20, 9728, 1, 1, 0, 1, 2, 3, 4, 5, 6),
+		profile("1g.20gb", 15, 19968, 4, 2, 0, 2, 4, 6), profile("2g.20gb", 14, 19968, 3, 2, 0, 2, 4),
+		profile("3g.40gb", 9, 40192, 2, 4, 0, 4), profile("4g.40gb", 5, 40192, 1, 4, 0), profile("7g.80gb", 0, 80640, 1, 8, 0),
+	}
+}
+
+func parseConfig(t failer, text string) *config.Config {
+	settings, err := config.Parse([]byte(text), nil)
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+	return settings
+}
+
+func newWorld(t failer, settings string, models ...string) *world {
+	w := &world{
+		t: t, settings: parseConfig(t, settings), now: time.Date(2027, 1, 5, 10, 0, 0, 0, time.UTC),
+		leaseDisk: map[string][]byte{}, cardDisk: map[string][]byte{}, replies: map[Ticket]Reply{},
+	}
+	for i, model := range models {
+		c := &fakeCard{foreign: map[int]bool{}, stubborn: map[int]bool{}, facts: gpu.Card{
+			Index: i, UUID: fmt.Sprint("GPU-", i), Model: model, MemoryMiB: 23034, UsableMiB: 22586, VoltaOrNewer: true, Fraction: 1,
+		}}
+		if model == "A100" {
+			c.facts.MemoryMiB, c.facts.UsableMiB, c.facts.MIGCapable, c.state.Profiles = 81920, 81472, true, a100Profiles()
+		}
+		w.cards = append(w.cards, c)
+	}
+	w.restart()
+	w.settle()
+	return w
+}
+
+func (w *world) next() int {
+	w.serial++
+	return w.serial
+}
+
+func decodeAll[Record any](w *world, disk map[string][]byte) []Record {
+	records := make([]Record, len(disk))
+	for i, key := range slices.Sorted(maps.Keys(disk)) {
+		if err := json.Unmarshal(disk[key], &records[i]); err != nil {
+			w.t.Fatalf("%v", err)
+		}
+	}
+	return records
+}
+
+// restart is a kill -9: only the disk and the cards are left.
+func (w *world) restart() {
+	stored := Stored{Leases: decodeAll[Lease](w, w.leaseDisk), Cards: decodeAll[CardRecord](w, w.cardDisk)}
+	if err := stored.Check(); err != nil {
+		w.t.Fatalf("%v", err)
+	}
+	var seed [32]byte
+	copy(seed[:], fmt.Sprint(w.next()))
+	w.ledger = New(w.settings, stored, fmt.Sprint("boot", w.boots), seed)
+	for _, c := range w.cards {
+		c.order = nil
+	}
+	for _, c := range w.cards {
+		w.apply(Found{Card: c.facts})
+		w.work(c, nil)
+	}
+	w.apply(Host{Surveyed: true})
+}
+
+func (w *world) reboot() {
+	w.boots++
+	for _, c := range w.cards {
+		c.state = gpu.State{Profiles: c.state.Profiles}
+	}
+	w.restart()
+}
+
+func (w *world) card(uuid string) *fakeCard {
+	return w.cards[slices.IndexFunc(w.cards, func(c *fakeCard) bool { return c.facts.UUID == uuid })]
+}
+
+func (w *world) apply(event Event) {
+	outcome := w.ledger.Apply(w.now, event)
+	for id, record := range outcome.Changes.Leases {
+		if delete(w.leaseDisk, id); record != nil {
+			w.leaseDisk[id], _ = json.Marshal(record)
+		}
+	}
+	for uuid, record := range outcome.Changes.Cards {
+		w.cardDisk[uuid], _ = json.Marshal(record)
+	}
+	for _, order := range outcome.Orders {
+		if c := w.card(order.Card); c.order == nil {
+			c.order = order.Op
+		} else {
+			w.t.Fatalf("%s got %#v while busy", order.Card, order.Op)
+		}
+	}
+	for _, reply := range outcome.Replies {
+		w.replies[reply.Ticket] = reply
+	}
+	w.notices = append(w.notices, outcome.Notices...)
+	for _, signal := range outcome.Signals {
+		w.killed = append(w.killed, signal)
+		for _, c := range w.cards {
+			if signal.Signal == syscall.SIGKILL || !c.stubborn[signal.Process.PID] {
+				c.exit(signal.Process.PID)
+			}
+		}
+	}
+}
+
+// work carries out the card's order, or fails it with fault, and reports.
+func (w *world) work(c *fakeCard, fault error) {
+	op := c.order
+	if op == nil {
+		return
+	}
+	c.order = nil
+	result := Result{Card: c.facts.UUID, Err: w.perform(c, op, fault)}
+	if admit, ok := op.(Admit); ok && result.Err == nil {
+		result.Admissions = make([]Admission, len(admit.Tenants))
+	}
+	if errors.Is(fault, gpu.ErrLost) {
+		result.LookErr = fault
+	} else {
+		state := c.state
+		state.Processes, state.Instances = slices.Clone(state.Processes), slices.Clone(state.Instances)
+		result.State = &state
+	}
+	w.apply(result)
+}
+
+// perform changes the card. With a fault, a build or a destroy stops half-way.
+func (w *world) perform(c *fakeCard, op Op, fault error) error {
+	switch op := op.(type) {
+	case Look:
+		return nil
+	case SwitchMIG:
+		if len(c.state.Instances)+len(c.state.Processes) > 0 {
+			return gpu.ErrInUse
+		} else if fault == nil {
+			c.state.MIG, c.state.MIGPending = op.On, op.On
+		}
+	case Build:
+		if op.New && !c.create(w.next(), op.ProfileID, op.Start) {
+			return gpu.ErrNotCreated
+		}
+		in := c.instance(op.ProfileID, op.Start)
+		if in == nil {
+			return gpu.ErrNotFound
+		}
+		for _, count := range op.Computes {
+			if fault == nil {
+				in.Computes = append(slices.Clip(in.Computes), gpu.Compute{Slices: count, UUID: fmt.Sprint("MIG-", w.next())})
+			}
+		}
+	case Destroy:
+		in := c.instance(op.ProfileID, op.Start)
+		if in == nil {
+			return nil
+		} else if c.foreign[in.ID] {
+			w.t.Fatalf("destroyed someone else's instance at %d", op.Start)
+		}
+		if in.Computes = slices.DeleteFunc(slices.Clone(in.Computes), func(compute gpu.Compute) bool { return !c.runs(compute.UUID) }); len(in.Computes) > 0 {
+			return gpu.ErrInUse
+		} else if fault == nil {
+			c.state.Instances = slices.DeleteFunc(c.state.Instances, func(other gpu.Instance) bool { return other.Start == op.Start })
+		}
+	}
+	return fault
+}
+
+func (c *fakeCard) instance(profileID, start int) *gpu.Instance {
+	if i := slices.IndexFunc(c.state.Instances, func(in gpu.Instance) bool { return in.ProfileID == profileID && in.Start == start }); i >= 0 {
+		return &c.state.Instances[i]
+	}
+	return nil
+}
+
+func (c *fakeCard) create(id, profileID, start int) bool {
+	profile, _ := c.state.Profiles.ByID(profileID)
+	alike := 0
+	for _, in := range c.state.Instances {
+		if in.ProfileID == profileID {
+			alike++
+		}
+		if alike == profile.Max || placement.Span(in.Start, in.Size)&placement.Span(start, profile.Size) != 0 {
+			return false
+		}
+	}
+	if c.state.MIG {
+		c.state.Instances = append(c.state.Instances, gpu.Instance{ID: id, ProfileID: profileID, Start: start, Size: profile.Size})
+	}
+	return c.state.MIG
+}
+
+func (c *fakeCard) has(device string) bool {
+	return (!c.state.MIG && device == c.facts.UUID) || slices.ContainsFunc(c.state.Instances, func(in gpu.Instance) bool {
+		return slices.ContainsFunc(in.Computes, func(compute gpu.Compute) bool { return compute.UUID == device })
+	})
+}
+
+func (c *fakeCard) runs(device string) bool {
+	return slices.ContainsFunc(c.state.Processes, func(p gpu.Process) bool { return p.Device == device })
+}
+
+func (c *fakeCard) exit(pid int) {
+	c.state.Processes = slices.DeleteFunc(c.state.Processes, func(p gpu.Process) bool { return p.PID == pid })
+}
+
+// start runs a process of the lease's owner on its first device, and returns its pid.
+func (w *world) start(lease LeaseView, memoryMiB int) int {
+	c, pid := w.card(lease.Devices[0].Card), 1000+w.next()
+	c.state.Processes = append(c.state.Processes, gpu.Process{
+		ID: proc.ID{PID: pid, Start: uint64(pid)}, UID: lease.Owner.UID, User: lease.Owner.Name, Command: "job", Device: lease.Devices[0].Device, MemoryMiB: memoryMiB,
+	})
+	return pid
+}
+
+// settle lets the cards work until they have no orders.
+func (w *world) settle() {
+	for rounds := 0; slices.ContainsFunc(w.cards, func(c *fakeCard) bool { return c.order != nil }); rounds++ {
+		if rounds > 5000 {
+			w.t.Fatalf("the ledger never comes to rest: %#v", w.cards[0].order)
+		}
+		for _, c := range w.cards {
+			w.work(c, nil)
+		}
+	}
+}
+
+// pass lets time go by, with the cards at work.
+func (w *world) pass(duration, step time.Duration) {
+	for end := w.now.Add(duration); w.now.Before(end); {
+		w.now = w.now.Add(min(step, end.Sub(w.now)))
+		w.apply(Tick{})
+		w.settle()
+	}
+}
+
+func user(uid int) Caller { return Caller{User: User{UID: uid, Name: fmt.Sprint("user", uid)}} }
+
+func (w *world) askFor(text string) Ask {
+	parsed, err := share.Parse(text)
+	if err != nil {
+		w.t.Fatalf("%v", err)
+	}
+	return Ask{Ticket: Ticket(w.next()), Caller: user(1), Spec: Spec{Share: parsed, Isolation: Any, Count: 1}}
+}
+
+// get asks and waits for the answer.
+func (w *world) get(ask Ask) Reply {
+	w.apply(ask)
+	w.settle()
+	return w.replies[ask.Ticket]
+}
+
+func (w *world) release(id string) {
+	w.apply(Release{Ticket: Ticket(w.next()), Caller: Caller{User: User{Name: "root"}, Operator: true}, ID: id})
+}

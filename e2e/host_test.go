@@ -1,0 +1,167 @@
+package e2e
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/fracgpu/fracgpu/api"
+	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+)
+
+// simHost is a running `fracgpu-sim host`.
+type simHost struct {
+	env   []string
+	sim   *exec.Cmd
+	stdin io.Closer
+}
+
+func bootHost(dir string, env []string, args ...string) (*simHost, error) {
+	sim := exec.Command("fracgpu-sim", append(append([]string{"host"}, args...), "--", "sh", "-c", `env -0; printf '\0'; exec cat`)...)
+	var said bytes.Buffer
+	sim.Dir, sim.Env, sim.Stderr = dir, env, &said
+	stdin, _ := sim.StdinPipe()
+	stdout, _ := sim.StdoutPipe()
+	if err := sim.Start(); err != nil {
+		return nil, err
+	}
+	h := &simHost{sim: sim, stdin: stdin}
+	for reader := bufio.NewReader(stdout); ; {
+		entry, err := reader.ReadString(0)
+		if err != nil {
+			return nil, fmt.Errorf("the host did not boot: %w\n%s", sim.Wait(), &said)
+		} else if entry == "\x00" {
+			return h, nil
+		}
+		h.env = append(h.env, strings.TrimSuffix(entry, "\x00"))
+	}
+}
+
+func (h *simHost) getenv(name string) string {
+	for _, entry := range h.env {
+		if value, found := strings.CutPrefix(entry, name+"="); found {
+			return value
+		}
+	}
+	return ""
+}
+
+// shutDown returns the daemon's log, and an error if it shows a crash or the host left anything behind.
+func (h *simHost) shutDown() (string, error) {
+	root := h.getenv("FRACGPU_ROOT")
+	log, _ := os.ReadFile(filepath.Join(root, "var/log/fracgpud.log"))
+	h.stdin.Close()
+	err := h.sim.Wait()
+	if _, statErr := os.Stat(root); statErr == nil {
+		err = errors.Join(err, fmt.Errorf("%s was left behind", root))
+	}
+	if bytes.Contains(log, []byte("DATA RACE")) || bytes.Contains(log, []byte("\ngoroutine ")) {
+		err = errors.Join(err, errors.New("the daemon crashed"))
+	}
+	return string(log[max(0, len(log)-8000):]), err
+}
+
+// testHost is a host with a daemon, for tests that are written in Go.
+type testHost struct {
+	*simHost
+	*api.Client
+	t testing.TB
+}
+
+func startHost(t testing.TB, args ...string) *testHost {
+	t.Helper()
+	h, err := bootHost("", os.Environ(), append(args, "--daemon")...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	client, err := api.Dial(h.getenv("FRACGPU_SOCKET"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		client.Close()
+		if log, err := h.shutDown(); err != nil || t.Failed() {
+			t.Errorf("%v\n%s", err, log)
+		}
+	})
+	return &testHost{h, client, t}
+}
+
+func (h *testHost) command(args ...string) *exec.Cmd {
+	command := exec.Command(args[0], args[1:]...)
+	command.Env = h.env[:len(h.env):len(h.env)]
+	return command
+}
+
+func (h *testHost) run(args ...string) string {
+	h.t.Helper()
+	said, err := h.command(args...).CombinedOutput()
+	if err != nil {
+		h.t.Fatalf("%v: %v\n%s", args, err, said)
+	}
+	return string(said)
+}
+
+func (h *testHost) lease(share string) (*fracgpuv1.Lease, error) {
+	granted, err := h.CreateLease(context.Background(), &fracgpuv1.CreateLeaseRequest{Share: share})
+	return granted.GetLease(), err
+}
+
+func (h *testHost) leases() []*fracgpuv1.Lease {
+	h.t.Helper()
+	var list *fracgpuv1.ListLeasesResponse
+	eventually(h.t, func() (err error) {
+		list, err = h.ListLeases(context.Background(), &fracgpuv1.ListLeasesRequest{})
+		return err
+	})
+	return list.GetLeases()
+}
+
+type hardware struct {
+	GPUs []struct {
+		UUID       string
+		MIGEnabled bool `json:"mig_enabled"`
+		Instances  []struct {
+			Profile string
+			UUIDs   []string
+		}
+		Processes []struct{ PID int }
+	}
+	Calls map[string]int
+}
+
+func (h *testHost) hardware() (state hardware) {
+	h.t.Helper()
+	if err := json.Unmarshal([]byte(h.run("fracgpu-sim", "state")), &state); err != nil {
+		h.t.Fatal(err)
+	}
+	return state
+}
+
+// retry waits for something that must happen. The bound only ends a test that has failed.
+func retry(check func() error) error {
+	deadline := time.Now().Add(40 * time.Second)
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
+		if err := check(); err == nil || time.Now().After(deadline) {
+			return err
+		}
+		time.Sleep(pause)
+	}
+}
+
+func eventually(t testing.TB, check func() error) {
+	t.Helper()
+	if err := retry(check); err != nil {
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,66 @@
+// Package e2e tests the built programs on simulated hosts.
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"testing"
+)
+
+// bin holds the programs, in a place where other users can run them.
+var bin string
+
+func TestMain(m *testing.M) {
+	os.Exit(func() int {
+		var err error
+		if bin, err = os.MkdirTemp("/tmp", "fracgpu-bin-"); err == nil {
+			defer os.RemoveAll(bin)
+			err = build()
+		}
+		if err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			return 1
+		}
+		return m.Run()
+	}())
+}
+
+func build() error {
+	daemon := exec.Command("go", "build", "-o", bin, "../cmd/fracgpud")
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		daemon.Args = slices.Insert(daemon.Args, 2, "-race")
+		os.Setenv("GORACE", "halt_on_error=1 atexit_sleep_ms=0")
+	}
+	clients := exec.Command("go", "build", "-o", bin, "../cmd/fracgpuctl", "../cmd/fracgpu-sim")
+	clients.Env = append(os.Environ(), "CGO_ENABLED=0")
+	for _, command := range []*exec.Cmd{daemon, clients} {
+		if said, err := command.CombinedOutput(); err != nil {
+			return fmt.Errorf("%s: %w\n%s", command, err, said)
+		}
+	}
+	tools, _ := filepath.Abs("../.tools/conda/bin")
+	os.Setenv("PATH", bin+":"+os.Getenv("PATH")+":/usr/sbin:/sbin:"+tools)
+	return os.Chmod(bin, 0o755)
+}
+
+// lack skips a test that a newcomer's machine cannot run. In CI nothing may be lacking.
+func lack(t testing.TB, what string) {
+	t.Helper()
+	if os.Getenv("CI") != "" {
+		t.Fatalf("CI lacks %s", what)
+	}
+	t.Skipf("needs %s", what)
+}
+
+func needProgram(t testing.TB, name string) string {
+	t.Helper()
+	path, err := exec.LookPath(name)
+	if err != nil {
+		lack(t, name)
+	}
+	return path
+}

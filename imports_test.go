@@ -1,0 +1,40 @@
+// Package fracgpu holds the tests that are about the tree as a whole.
+package fracgpu
+
+import (
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/fracgpu/fracgpu/"
+
+func goList(t *testing.T, args ...string) []string {
+	out, err := exec.Command("go", append([]string{"list"}, args...)...).Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return strings.Split(strings.ReplaceAll(strings.TrimSpace(string(out)), module, ""), "\n")
+}
+
+func TestImportsRunOneWay(t *testing.T) {
+	for packages, forbidden := range map[string]string{
+		"./cmd/fracgpud":          `^sim|^k8s.io/`,
+		"./cmd/fracgpuctl":        `^agent|^sim|go-nvml|^k8s.io/`,
+		"./cmd/fracgpu-sim":       `^agent|go-nvml|^internal/mig`,
+		"./internal/...":          `^agent|^sim|^cmd`,
+		"./agent/internal/ledger": `go-nvml|bbolt|grpc`,
+	} {
+		for _, dependency := range goList(t, "-deps", packages) {
+			if regexp.MustCompile(forbidden).MatchString(dependency) {
+				t.Errorf("%s depends on %s", packages, dependency)
+			}
+		}
+	}
+	for _, line := range goList(t, "-f", "{{.ImportPath}} {{.Imports}}", "./...") {
+		if strings.Contains(line, "go-nvml") && !strings.HasPrefix(line, "internal/nvml ") {
+			t.Errorf("only internal/nvml may import go-nvml: %s", line)
+		}
+	}
+}
