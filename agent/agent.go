@@ -50,8 +50,9 @@ func run(ctx context.Context, opts options) error {
 
 	var seed [32]byte
 	_, _ = rand.Read(seed[:])
-	events := loop.New(ledger.New(settings, stored, boot, seed), state)
-	cards := &survey{loop: events, host: worker.Host{Root: opts.root}, done: make(chan struct{})}
+	host := worker.Host{Root: opts.root, RunDir: filepath.Dir(opts.socket)}
+	events := loop.New(ledger.New(settings, stored, boot, seed), state, host)
+	cards := &survey{loop: events, host: host, done: make(chan struct{})}
 	api := server.New(events, cards.done)
 
 	ctx, stop := context.WithCancel(ctx)
@@ -64,6 +65,7 @@ func run(ctx context.Context, opts options) error {
 			events.Post(ledger.Configured{Config: next, Err: err})
 		})
 	})
+	go events.FollowFamilies(ctx)
 	go cards.run(ctx) // not waited for: it may be stuck in the driver
 	context.AfterFunc(ctx, api.Stop)
 

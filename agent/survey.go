@@ -77,7 +77,7 @@ func (s *survey) adopt(ctx context.Context, library *nvml.Library, from, to int)
 	s.update(func() {
 		s.counted, s.version, s.problem = true, version, ledger.Warning{}
 		for index := from; index < to; index++ {
-			s.silent[index] = errors.New("it has not answered yet")
+			s.silent[index] = errSilent
 		}
 	})
 	for index := from; index < to; index++ {
@@ -90,7 +90,7 @@ func (s *survey) serve(ctx context.Context, library *nvml.Library, index int) {
 	for ; ctx.Err() == nil; sleep(ctx, surveyInterval) {
 		w, err := worker.Open(s.host, library, index)
 		if err != nil {
-			s.update(func() { s.silent[index] = failedToOpen{err} })
+			s.update(func() { s.silent[index] = err })
 			continue
 		}
 		slog.Info("found a card", "gpu", index, "model", w.Card().Model, "uuid", w.Card().UUID)
@@ -99,7 +99,7 @@ func (s *survey) serve(ctx context.Context, library *nvml.Library, index int) {
 	}
 }
 
-type failedToOpen struct{ error }
+var errSilent = errors.New("it has not answered yet")
 
 // update makes a change, and tells the ledger if the picture of the host is different for it.
 func (s *survey) update(change func()) {
@@ -109,8 +109,7 @@ func (s *survey) update(change func()) {
 	host := ledger.Host{DriverVersion: s.version, Problem: s.problem}
 	awaited := !s.counted
 	for _, index := range slices.Sorted(maps.Keys(s.silent)) {
-		_, failed := s.silent[index].(failedToOpen)
-		awaited = awaited || !failed
+		awaited = awaited || errors.Is(s.silent[index], errSilent)
 		host.Problem = ledger.Warning{Code: "card_unhealthy", Message: fmt.Sprintf("GPU %d cannot be used: %v", index, s.silent[index]), GPU: index}
 	}
 	host.Surveyed = s.reported.Surveyed || s.overdue || !awaited

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -173,5 +174,25 @@ func TestDemo(t *testing.T) {
 	h := startHost(t, "--gpus", "none")
 	if shown := h.run("../scripts/demo.sh"); !strings.Contains(shown, `"profile":"3g.40gb"`) {
 		t.Errorf("the demo made no slice:\n%s", shown)
+	}
+}
+
+func TestRunKeepsTheTerminal(t *testing.T) {
+	t.Parallel()
+	h := startHost(t)
+	command := h.command("fracgpuctl", "run", "0.1", "--", "sh", "-c", `test -t 0 && trap 'echo interrupted; exit 3' INT; echo ready; read line`)
+	terminal, err := pty.Start(command)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer terminal.Close()
+	screen := bufio.NewReader(terminal)
+	for line := ""; !strings.Contains(line, "ready") && err == nil; {
+		line, err = screen.ReadString('\n')
+	}
+	_, _ = terminal.WriteString("\x03")
+	shown, _ := io.ReadAll(screen)
+	if _ = command.Wait(); command.ProcessState.ExitCode() != 3 || strings.Count(string(shown), "interrupted") != 1 || len(h.leases()) > 0 {
+		t.Errorf("%v: %q", command.ProcessState, shown)
 	}
 }

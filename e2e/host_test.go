@@ -150,7 +150,7 @@ func (h *testHost) hardware() (state hardware) {
 
 // retry waits for something that must happen. The bound only ends a test that has failed.
 func retry(check func() error) error {
-	deadline := time.Now().Add(40 * time.Second)
+	deadline := time.Now().Add(30 * time.Second)
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 200*time.Millisecond) {
 		if err := check(); err == nil || time.Now().After(deadline) {
 			return err

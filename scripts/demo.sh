@@ -24,7 +24,7 @@ refused() {
 
 hardware() {
 	echo '$ fracgpu-sim state   # GPU 0 only'
-	fracgpu-sim state | tr -d ' \n' | sed 's/.*"index":0,[^}]*\("mig_enabled".*\),"processes":[^]]*]},{"index":1,.*/\1/'
+	fracgpu-sim state | tr -d ' \n' | sed 's/.*"index":0,[^}]*\("mig_enabled".*\),"processes":[^}]*},{"index":1,.*/\1/'
 	echo
 }
 
@@ -46,9 +46,16 @@ mig() {
 	show fracgpuctl release --all
 }
 
+mps() {
+	say 'An L4 has no MIG, so it is shared through MPS. A lease is held to its memory, however many processes it starts.'
+	refused 1 fracgpuctl run 6GiB -- fracgpu-sim work --memory 8GiB
+	show fracgpuctl run 6GiB -- sh -c 'for n in 1 2; do fracgpu-sim work --memory 4GiB --for 2s & sleep 0.2; done; wait'
+}
+
 if [ $# -gt 0 ]; then
 	"$1"
 	exit
 fi
 fracgpu-sim host --gpus 8xA100-80GB --delays real --daemon -- "$0" mig
+fracgpu-sim host --gpus 1xL4 --daemon -- "$0" mps
 say 'Try it yourself: bin/fracgpu-sim host --gpus 8xA100-80GB --daemon'

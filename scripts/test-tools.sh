@@ -4,7 +4,7 @@ set -eu
 cd "$(dirname "$0")/.."
 tools=$PWD/.tools
 
-debian='util-linux'
+debian='util-linux dbus-daemon runc busybox-static'
 conda='nvidia-ml-py'
 
 missing=''

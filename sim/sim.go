@@ -7,9 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
+	"path/filepath"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -18,6 +17,7 @@ import (
 	"github.com/fracgpu/fracgpu/internal/yamlfile"
 	"github.com/fracgpu/fracgpu/sim/internal/control"
 	"github.com/fracgpu/fracgpu/sim/internal/host"
+	"github.com/fracgpu/fracgpu/sim/internal/mps"
 	"github.com/fracgpu/fracgpu/sim/internal/spec"
 	"github.com/fracgpu/fracgpu/sim/internal/work"
 )
@@ -31,8 +31,16 @@ func Main(argv []string) int {
 	}
 	root.AddCommand(hostCommand(&status), workCommand(), stateCommand(), injectCommand())
 	root.SetArgs(argv[1:])
-	if err := root.Execute(); err != nil {
-		fmt.Fprintln(os.Stderr, "fracgpu-sim:", err)
+	// The host's stand-in programs are links to this one.
+	name, run := filepath.Base(argv[0]), root.Execute
+	switch name {
+	case mps.ControlProgram:
+		run = func() error { return mps.Control(argv[1:]) }
+	case mps.ServerProgram:
+		run = mps.Server
+	}
+	if err := run(); err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", name, err)
 		return 1
 	}
 	return status
@@ -81,7 +89,6 @@ func hostCommand(status *int) *cobra.Command {
 func workCommand() *cobra.Command {
 	var job work.Job
 	var memory string
-	var stubborn bool
 	command := &cobra.Command{
 		Use: "work", Short: "Stand for a CUDA program", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) (err error) {
@@ -91,16 +98,13 @@ func workCommand() *cobra.Command {
 			if job.Busy < 0 || job.Busy > 100 {
 				return errors.New("--busy is a percentage, 0 to 100")
 			}
-			if stubborn {
-				signal.Ignore(syscall.SIGTERM)
-			}
 			return work.Run(job)
 		},
 	}
 	command.Flags().StringVar(&memory, "memory", "256MiB", "the GPU memory that it takes, its context included")
 	command.Flags().IntVar(&job.Busy, "busy", 0, "the `percent` of the time that it computes")
 	command.Flags().DurationVar(&job.Duration, "for", 0, "how long it runs (default: until it is signalled)")
-	command.Flags().BoolVar(&stubborn, "ignore-term", false, "ignore SIGTERM")
+	command.Flags().BoolVar(&job.Stubborn, "ignore-term", false, "ignore SIGTERM, and live on after an MPS error")
 	return command
 }
 

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -45,9 +46,22 @@ func size(mib int32) string { return share.FormatSize(int(mib)) }
 
 func shellQuote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 
+// leftOver reports whether a variable would lead a process to an earlier lease's MPS daemon or size.
+func leftOver(name string, lease *fracgpuv1.Lease) bool {
+	_, replaced := lease.GetEnv()[name]
+	return !replaced && len(lease.GetEnv()) > 0 && slices.Contains([]string{
+		"CUDA_MPS_PIPE_DIRECTORY", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "FRACGPU_FRACTION",
+	}, name)
+}
+
 // exports returns the lease's variables as lines for a POSIX shell.
 func exports(lease *fracgpuv1.Lease) string {
 	var out strings.Builder
+	for _, entry := range os.Environ() {
+		if name, _, _ := strings.Cut(entry, "="); leftOver(name, lease) {
+			fmt.Fprintf(&out, "unset %s\n", name)
+		}
+	}
 	for _, name := range slices.Sorted(maps.Keys(lease.GetEnv())) {
 		fmt.Fprintf(&out, "export %s=%s\n", name, shellQuote(lease.GetEnv()[name]))
 	}

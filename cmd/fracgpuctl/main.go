@@ -30,6 +30,7 @@ const (
 	exitNoRoom      = 3
 	exitRefused     = 4
 	exitUnreachable = 5
+	exitNotStarted  = 125 // run: any other status could be the command's own
 )
 
 // app is what all commands share.
@@ -37,12 +38,14 @@ type app struct {
 	socket, output string
 	client         *api.Client
 	started        bool // the command line was understood
+	runs           bool // the command is run
 }
 
 func main() {
 	a := &app{}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
-	err := a.rootCommand().ExecuteContext(ctx)
+	command, err := a.rootCommand().ExecuteContextC(ctx)
+	a.runs = command.Annotations[runsAnnotation] != ""
 	stop()
 	os.Exit(a.report(err))
 }
@@ -54,13 +57,14 @@ func (a *app) rootCommand() *cobra.Command {
 		Long: `fracgpuctl leases shares of this host's GPUs from fracgpud.
 
 Exit status: 0 done, 2 the request cannot be understood, 3 no room now,
-4 refused, 5 the daemon is out of reach, 1 anything else.`,
+4 refused, 5 the daemon is out of reach, 1 anything else.
+run exits as its command does, or with 125 when it could not start it.`,
 		Version: version.Version, SilenceUsage: true, SilenceErrors: true,
 	}
 	root.PersistentFlags().StringVar(&a.socket, "socket", "", "the daemon's socket (default $FRACGPU_SOCKET, or "+hostpath.Socket+")")
 	root.PersistentFlags().StringVarP(&a.output, "output", "o", "text", "text or json; env for lease")
 	completeFlag(root, "output", "text", "json", "env")
-	root.AddCommand(a.leaseCommand(), a.releaseCommand(), a.renewCommand(), a.envCommand(),
+	root.AddCommand(a.leaseCommand(), a.runCommand(), a.replicaCommand(), a.releaseCommand(), a.renewCommand(), a.envCommand(),
 		a.leasesCommand(), a.statusCommand(), a.eventsCommand())
 	return root
 }
@@ -103,7 +107,13 @@ func (a *app) report(err error) int {
 		return 0
 	}
 	var exit exitError
+	if a.runs && !errors.As(err, &exit) {
+		a.runs = false
+		a.report(err)
+		return exitNotStarted
+	}
 	if errors.As(err, &exit) {
+		a.runs = false
 		a.report(exit.cause)
 		return exit.status
 	}

@@ -100,11 +100,13 @@ func (a *app) acquire(ctx context.Context, request *fracgpuv1.CreateLeaseRequest
 		if time.Since(began) > time.Second {
 			lastContact = time.Now() // the daemon had the request for a while
 		}
-		if status.Code(err) != codes.Unavailable || time.Since(lastContact) > restartPatience {
+		if !unavailable(err) || time.Since(lastContact) > restartPatience {
 			return response, err
 		}
 	}
 }
+
+func unavailable(err error) bool { return status.Code(err) == codes.Unavailable }
 
 func describeDryRun(lease *fracgpuv1.Lease) string {
 	return fmt.Sprintf("would lease %s; nothing was changed\n%s", shapes(lease), describeDevices(lease))

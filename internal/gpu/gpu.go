@@ -89,7 +89,25 @@ type Process struct {
 	User      string
 	Command   string
 	Device    string // UUID of the compute instance, or of the card when MIG is off
+	Card      string
 	MemoryMiB int
+	ViaMPS    bool
+	Graphics  bool      // it only draws, as a display server does
+	Lineage   []proc.ID // it and its ancestors, when it was first seen
+	Key       string    // the lease key in its environment, or in the nearest ancestor's
+}
+
+// Node is a character device.
+type Node struct {
+	Path  string `json:"path"`
+	Major int    `json:"major"`
+	Minor int    `json:"minor"`
+}
+
+// MPS is the state of one control daemon.
+type MPS struct {
+	Version int
+	Problem string // worded to follow "MPS"; empty while it is well
 }
 
 // State is what a card holds at one moment.
@@ -101,5 +119,8 @@ type State struct {
 	Links      []string // bus ids at the far end of its NVLinks: cards or switches
 	Profiles   Profiles
 	Instances  []Instance
-	Processes  []Process
+	Processes  []Process // without the servers of our own MPS
+
+	MPSInstalled bool
+	MPS          map[string]MPS // by device
 }

@@ -89,18 +89,19 @@ type Context struct {
 	MemoryMiB int
 	Place     Place // meaningful with MIG on
 	ViaMPS    bool
+	Graphics  bool
 }
 
 // Contexts merges the driver's three lists: MPS clients, other compute processes and graphics.
 func (d *Device) Contexts() ([]Context, error) {
 	lists := []struct {
-		symbol string
-		read   func() ([]gonvml.ProcessInfo, gonvml.Return)
-		viaMPS bool
+		symbol           string
+		read             func() ([]gonvml.ProcessInfo, gonvml.Return)
+		viaMPS, graphics bool
 	}{
-		{"nvmlDeviceGetMPSComputeRunningProcesses", d.handle.GetMPSComputeRunningProcesses, true},
-		{"nvmlDeviceGetComputeRunningProcesses", d.handle.GetComputeRunningProcesses, false},
-		{"nvmlDeviceGetGraphicsRunningProcesses", d.handle.GetGraphicsRunningProcesses, false},
+		{"nvmlDeviceGetMPSComputeRunningProcesses", d.handle.GetMPSComputeRunningProcesses, true, false},
+		{"nvmlDeviceGetComputeRunningProcesses", d.handle.GetComputeRunningProcesses, false, false},
+		{"nvmlDeviceGetGraphicsRunningProcesses", d.handle.GetGraphicsRunningProcesses, false, true},
 	}
 	var contexts []Context
 	for _, list := range lists {
@@ -117,7 +118,7 @@ func (d *Device) Contexts() ([]Context, error) {
 		}
 		for _, process := range processes {
 			context := Context{
-				PID: int(process.Pid), ViaMPS: list.viaMPS,
+				PID: int(process.Pid), ViaMPS: list.viaMPS, Graphics: list.graphics,
 				Place: Place{int(process.GpuInstanceId), int(process.ComputeInstanceId)},
 			}
 			if process.UsedGpuMemory != math.MaxUint64 { // NVML's "not available"

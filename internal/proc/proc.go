@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/user"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"github.com/prometheus/procfs"
@@ -141,4 +142,15 @@ func ExitStatus(status syscall.WaitStatus) int {
 		return 128 + int(status.Signal())
 	}
 	return status.ExitStatus()
+}
+
+// Getenv returns a variable of the environment that a process was started with, or "".
+func Getenv(pid int, name string) string {
+	environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
+	for entry := range strings.SplitSeq(string(environment), "\x00") {
+		if value, found := strings.CutPrefix(entry, name+"="); found {
+			return strings.Clone(value)
+		}
+	}
+	return ""
 }

@@ -45,5 +45,8 @@ func FormatDuration(d time.Duration) string {
 	case d >= time.Minute:
 		return pair(time.Minute, time.Second, "m", "s")
 	}
-	return max(d, 0).Round(time.Second).String()
+	if d < time.Second {
+		return max(d, 0).Round(10 * time.Millisecond).String()
+	}
+	return d.Round(time.Second).String()
 }

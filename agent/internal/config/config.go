@@ -16,21 +16,25 @@ import (
 
 // Config is the configuration file, with the files that it names. It is never changed once loaded.
 type Config struct {
-	Mode     Mode       `yaml:"mode"`
-	HandsOff bool       `yaml:"hands_off"`
-	GPUs     []Override `yaml:"gpus"`
-	MIG      MIG        `yaml:"mig"`
-	Access   Access     `yaml:"access"`
-	Policy   Policy     `yaml:"policy"`
+	Mode      Mode       `yaml:"mode"`
+	HandsOff  bool       `yaml:"hands_off"`
+	GPUs      []Override `yaml:"gpus"`
+	MIG       MIG        `yaml:"mig"`
+	MPS       MPS        `yaml:"mps"`
+	Timeslice Timeslice  `yaml:"timeslice"`
+	Access    Access     `yaml:"access"`
+	Policy    Policy     `yaml:"policy"`
 }
 
 // Default returns the configuration of a host with no file.
 func Default() *Config {
 	return &Config{
-		Mode:   ModeAuto,
-		MIG:    MIG{KeepWarm: Duration{5 * time.Minute}},
-		Access: Access{AdminGroup: "fracgpu"},
-		Policy: defaultPolicy(),
+		Mode:      ModeAuto,
+		MIG:       MIG{KeepWarm: Duration{5 * time.Minute}},
+		MPS:       MPS{ServerOverhead: 64, ContextOverhead: 300, MaxClients: 48},
+		Timeslice: Timeslice{Replicas: 4},
+		Access:    Access{AdminGroup: "fracgpu"},
+		Policy:    defaultPolicy(),
 	}
 }
 
@@ -98,6 +102,35 @@ type MIG struct {
 func (m MIG) Validate() error {
 	if m.LayoutName != "" && m.LayoutFile == "" {
 		return errors.New("layout needs layout_file")
+	}
+	return nil
+}
+
+// MPS is the mps section.
+type MPS struct {
+	ServerOverhead  share.Size `yaml:"server_overhead"`
+	ContextOverhead share.Size `yaml:"context_overhead"`
+	MaxClients      int        `yaml:"max_clients"`
+}
+
+// Validate is called by yamlfile.
+func (m MPS) Validate() error {
+	if m.MaxClients < 1 || m.MaxClients > 60 {
+		return errors.New("max_clients must be between 1 and 60, the most that an MPS server takes")
+	}
+	return nil
+}
+
+// Timeslice is the timeslice section.
+type Timeslice struct {
+	Replicas      int  `yaml:"replicas"`
+	Oversubscribe bool `yaml:"oversubscribe"`
+}
+
+// Validate is called by yamlfile.
+func (t Timeslice) Validate() error {
+	if t.Replicas < 1 || t.Replicas > 256 {
+		return errors.New("replicas must be between 1 and 256")
 	}
 	return nil
 }

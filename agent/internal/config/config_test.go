@@ -67,7 +67,7 @@ func TestABadFileIsRefusedWithItsLine(t *testing.T) {
 		"policy:\n  max_ttl: 8":                          `line 2: policy.max_ttl: "8" is not a duration`,
 		"policy:\n  grace_period: 1s\n  default_ttl: 0s": `line 3: policy: default_ttl must be more than zero`,
 		"gpus:\n  - match: 1":                            `line 2: gpus: "mode" is missing`,
-		"```yaml": "line 1: YAML does not allow",
+		"```yaml":                                        "line 1: YAML does not allow",
 		"policy: 3":                                      `line 1: policy: expected lines of the form`,
 		"mode: [mig]":                                    `line 1: mode: expected a single value`,
 		"mode: auto\nmig:\n\tlayout: x":                  `line 3: YAML does not allow a tab`,

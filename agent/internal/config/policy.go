@@ -11,6 +11,21 @@ type Policy struct {
 	MaxTTL        Duration `yaml:"max_ttl"`
 	ExpiryWarning Duration `yaml:"expiry_warning"`
 	GracePeriod   Duration `yaml:"grace_period"`
+	Unleased      Unleased `yaml:"unleased"`
+}
+
+// Unleased is what becomes of a GPU process that has no lease.
+type Unleased string
+
+// The choices.
+const (
+	AllowUnleased Unleased = "allow"
+	EndUnleased   Unleased = "end"
+)
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (u *Unleased) UnmarshalText(text []byte) error {
+	return oneOf(u, text, AllowUnleased, EndUnleased)
 }
 
 func defaultPolicy() Policy {
@@ -19,6 +34,7 @@ func defaultPolicy() Policy {
 		MaxTTL:        Duration{168 * time.Hour},
 		ExpiryWarning: Duration{5 * time.Minute},
 		GracePeriod:   Duration{10 * time.Second},
+		Unleased:      AllowUnleased,
 	}
 }
 

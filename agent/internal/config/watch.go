@@ -54,7 +54,8 @@ func (s *Source) Watch(ctx context.Context, current *Config, reload <-chan os.Si
 				if time.Since(dirtySince) < time.Second {
 					timer.Reset(settleTime)
 				}
-			case <-failures:
+			case err := <-failures:
+				slog.Debug("events of the configuration's folder were lost", "error", err)
 				timer.Reset(settleTime)
 			case <-reload:
 				asked, due = true, true

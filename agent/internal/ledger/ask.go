@@ -16,6 +16,8 @@ type Ask struct {
 	Name      string
 	RequestID string
 	DryRun    bool
+	Replicas  int  // how many leases, all or none; 0 means 1
+	Bound     bool // to the life of the caller's process
 }
 
 func (e Ask) apply(l *Ledger) {
@@ -31,16 +33,23 @@ func (e Ask) apply(l *Ledger) {
 		l.turnDown(r, refusal)
 		return
 	}
-	policy := l.config.Policy
-	le := &lease{Lease: Lease{
-		Owner: e.Caller.User, Name: e.Name, RequestID: e.RequestID, Spec: e.Spec, Created: l.now,
-		TTL: cmp.Or(e.TTL, min(policy.DefaultTTL.Duration, policy.MaxTTL.Duration)),
-	}}
-	if !e.DryRun {
-		le.ID = l.newID()
-		l.add(le)
+	if e.Bound && e.Caller.Process.PID == 0 {
+		l.turnDown(r, errUnseenCaller)
+		return
 	}
-	r.leases = []*lease{le}
+	for range max(e.Replicas, 1) {
+		le := &lease{Lease: Lease{Owner: e.Caller.User, Name: e.Name, RequestID: e.RequestID, Spec: e.Spec, Created: l.now, TTL: e.TTL}}
+		if policy := l.config.Policy; e.Bound {
+			le.Holder = Holder{ID: e.Caller.Process, Boot: l.boot}
+		} else {
+			le.TTL = cmp.Or(e.TTL, min(policy.DefaultTTL.Duration, policy.MaxTTL.Duration))
+		}
+		if !e.DryRun {
+			le.ID, le.Key = l.newID(), l.randomText(20)
+			l.add(le)
+		}
+		r.leases = append(r.leases, le)
+	}
 	l.requests = append(l.requests, r)
 }
 
@@ -50,7 +59,7 @@ func (l *Ledger) repeat(e Ask) bool {
 	switch {
 	case len(earlier) == 0 || e.DryRun:
 		return false
-	case earlier[0].Spec != e.Spec:
+	case earlier[0].Spec != e.Spec || len(earlier) != max(e.Replicas, 1) || earlier[0].bound() != e.Bound:
 		l.deny(e.Ticket, refuse(ReasonInvalid, "request id %q already stands for lease %s, a different request (%s); use another id",
 			e.RequestID, earlier[0].ID, earlier[0].Spec.Share.Describe()))
 	case earlier[0].granted:

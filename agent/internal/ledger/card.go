@@ -29,14 +29,17 @@ type card struct {
 	layoutWait  string
 	probing     bool // MIG is wanted only to read the profiles
 
-	running    *running
-	hung       bool
-	unreadable error     // why the last look failed
-	seen       uint64    // the event at which the last good look was ordered
-	lookedAt   time.Time // when the last look, good or bad, was ordered
-	lookWanted uint64
-	troubles   map[opKind]trouble
-	admitted   *Admit // what the worker last carried out; nil when that is unknown
+	running         *running
+	hung            bool
+	unreadable      error     // why the last look failed
+	seen            uint64    // the event at which the last good look was ordered
+	lookedAt        time.Time // when the last look, good or bad, was ordered
+	lookWanted      uint64
+	troubles        map[opKind]trouble
+	failedIsolation Isolation // the kind of share that the trouble with admitting is about
+	caveat          string
+	fullLookAt      time.Time
+	admitted        *Admit // what the worker last carried out; nil when that is unknown
 }
 
 func (l *Ledger) cardFor(uuid string) *card {
@@ -104,6 +107,9 @@ func (c *card) configure(settings *config.Config) {
 	c.config, c.mode, c.rule, c.fixed, c.modeProblem = settings, settings.ModeFor(c.facts), nil, nil, ""
 	if c.mode == config.ModeMIG && !c.facts.MIGCapable {
 		c.mode, c.modeProblem = config.ModeAuto, "is set to mode mig but does not support MIG, so it runs in auto"
+	}
+	if lack := c.lacksMPS(); c.mode == config.ModeMPS && c.seen > 0 && lack != nil {
+		c.mode, c.modeProblem = config.ModeAuto, "is set to mode mps but runs in auto: it "+lack.text
 	}
 	rule := settings.MIG.Layout.For(c.facts)
 	if rule == nil || !c.facts.MIGCapable || (c.mode != config.ModeAuto && c.mode != config.ModeMIG) {
@@ -173,7 +179,10 @@ func (c *card) path() (path, why string) {
 	if c.facts.MIGCapable {
 		why = "MIG is off and must stay so"
 	}
-	return "timeslice", why
+	if lack := c.lacksMPS(); lack != nil {
+		return "timeslice", why + ", and it " + lack.text
+	}
+	return "mps", why + ", and MPS is installed"
 }
 
 func (c *card) holdsOn(serial int) bool {

@@ -102,7 +102,7 @@ func (l *Ledger) whyNotNow(w want) (Reason, findings) {
 func (r *room) count(w want) int {
 	w.Count, w.Share.Cards = 1, min(w.Share.Cards, 1)
 	trial, count := rooms{r}.clone(), 0
-	for trial.place(w) != nil {
+	for count < 64 && trial.place(w) != nil {
 		count++
 	}
 	return count
@@ -117,7 +117,7 @@ func (rs rooms) fits(w want) []string {
 			names = append(names, s.String())
 		}
 	}
-	w.Count, w.ComputePercent = 1, 0
+	w.Count, w.ComputePercent, w.Isolation = 1, 0, Any
 	try(share.Share{Cards: 1}, Whole)
 	var profiles gpu.Profiles
 	for _, r := range rs {
@@ -130,6 +130,15 @@ func (rs rooms) fits(w want) []string {
 		if profile.Name.Suffix == "" {
 			try(share.Share{Profile: profile.Name}, MIG)
 		}
+	}
+	largest := 0
+	for _, r := range rs {
+		if len(r.claims) > 0 || r.forbids(MIG) != nil {
+			largest = max(largest, r.largestSoftShare(w))
+		}
+	}
+	if largest > 0 {
+		names = append(names, share.FormatSize(largest))
 	}
 	return names
 }

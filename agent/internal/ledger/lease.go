@@ -4,11 +4,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/fracgpu/fracgpu/internal/gpu"
-	"github.com/fracgpu/fracgpu/internal/proc"
 )
 
 type lease struct {
@@ -20,9 +18,13 @@ type lease struct {
 	ticket    Ticket // the only caller that has been told of it; 0 when that is unknown or there were several
 	dirty     bool
 
+	published bool   // as a container device
+	note      string // the last thing that was done to its processes
+	family    []Member
+	attaching []Ticket
+
 	endSeq   uint64
-	termed   map[proc.ID]bool
-	nextKill time.Time
+	stopping bool
 }
 
 // hold ties a grant to its card.
@@ -121,7 +123,7 @@ func (h *hold) unseat() {
 		h.card.holds = slices.DeleteFunc(h.card.holds, func(other *hold) bool { return other == h })
 	}
 	h.card, h.admitted, h.processes = nil, false, nil
-	h.Card, h.Instance, h.Unit = "", 0, 0
+	h.Card, h.Instance, h.Unit, h.Gated = "", 0, 0, false
 	h.lease.dirty = true
 }
 
@@ -146,24 +148,31 @@ func (l *Ledger) advance(le *lease) {
 	if !le.granted {
 		return
 	}
+	if !le.ending() && le.bound() && le.Holder.Boot != l.boot {
+		l.end(le, Finished, "its command ended with a reboot")
+	}
 	if !le.ending() {
 		l.watchExpiry(le)
 	}
+	l.answerAttach(le)
 	if le.ending() {
 		l.windDown(le)
 	} else {
 		l.restore(le)
+		l.publish(le)
 	}
 }
 
-// Signal asks for a process to be signalled.
-type Signal struct {
-	Process gpu.Process
-	Signal  syscall.Signal
+func (l *Ledger) publish(le *lease) {
+	if !le.published && !le.restoring && le.ready() && l.host.Surveyed {
+		le.published = true
+		l.out.Published = append(l.out.Published, l.viewOf(le))
+	}
 }
 
 func (l *Ledger) end(le *lease, reason EndReason, detail string) {
 	le.End, le.endSeq, le.dirty = End{Reason: reason, Detail: detail, At: l.now}, l.seq, true
+	l.out.Withdrawn = append(l.out.Withdrawn, le.ID)
 	l.notify("ending", le, detail)
 }
 
@@ -186,10 +195,18 @@ func (l *Ledger) windDown(le *lease) {
 			blind = true
 		}
 	}
-	l.stop(le, running)
+	running = append(running, le.relatives()...)
+	grace := l.config.Policy.GracePeriod
+	for _, process := range running {
+		// A relative's GPU context shows only in a look, and an MPS client must not be signalled as a plain process.
+		if (process.Card != "" || !unsure) && l.stop(process, max(grace.Duration, time.Nanosecond)) && !le.stopping {
+			le.stopping = true
+			l.notify("stopping", le, fmt.Sprintf("%s; its processes have %s to exit", le.End.Detail, grace))
+		}
+	}
 	// A card that cannot be looked at never shows the processes gone. Any that outlive
 	// the KILL turn up as unleased when it is back, and that keeps their room.
-	if unsure || (len(running) > 0 && (!blind || l.now.Sub(le.End.At) < l.config.Policy.GracePeriod.Duration+2*killInterval)) {
+	if unsure || (len(running) > 0 && (!blind || l.now.Sub(le.End.At) < grace.Duration+2*killInterval)) {
 		return
 	}
 	view := l.viewOf(le)
@@ -197,36 +214,6 @@ func (l *Ledger) windDown(le *lease) {
 	l.remember(view)
 	l.notify("ended", le, le.End.Detail)
 	l.remove(le)
-}
-
-const killInterval = time.Second
-
-// stop sends each process TERM once, and KILL from the end of the grace period on.
-func (l *Ledger) stop(le *lease, running []gpu.Process) {
-	if len(running) == 0 {
-		return
-	}
-	if le.termed == nil {
-		grace := l.config.Policy.GracePeriod
-		le.termed, le.nextKill = map[proc.ID]bool{}, l.now.Add(grace.Duration)
-		l.notify("stopping", le, fmt.Sprintf("%s; its processes have %s to exit", le.End.Detail, grace))
-	}
-	kill := !l.now.Before(le.nextKill)
-	if kill {
-		le.nextKill = l.now.Add(killInterval)
-	}
-	for _, process := range running {
-		if !le.termed[process.ID] {
-			le.termed[process.ID] = true
-			l.signal(process, syscall.SIGTERM)
-		} else if kill {
-			l.signal(process, syscall.SIGKILL)
-		}
-	}
-}
-
-func (l *Ledger) signal(process gpu.Process, signal syscall.Signal) {
-	l.out.Signals = append(l.out.Signals, Signal{Process: process, Signal: signal})
 }
 
 func (l *Ledger) remember(ended LeaseView) {

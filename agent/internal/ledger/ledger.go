@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/fracgpu/fracgpu/agent/internal/config"
+	"github.com/fracgpu/fracgpu/internal/proc"
 )
 
 // Ledger is the state of the host. One goroutine owns it.
@@ -26,8 +27,9 @@ type Ledger struct {
 	cards    []*card // by index; the missing ones last
 	leases   []*lease
 	byID     map[string]*lease
-	requests []*request  // not yet answered, oldest first
-	ended    []LeaseView // the most recent, oldest first
+	requests []*request            // not yet answered, oldest first
+	dying    map[proc.ID]time.Time // when each process that is being stopped gets its next KILL
+	ended    []LeaseView           // the most recent, oldest first
 
 	now time.Time
 	seq uint64 // counts events; it orders them where two could have the same time
@@ -36,7 +38,7 @@ type Ledger struct {
 
 // New returns the ledger of a host in the given boot. The seed must be secret.
 func New(settings *config.Config, stored Stored, boot string, seed [32]byte) *Ledger {
-	l := &Ledger{config: settings, boot: boot, random: rand.New(rand.NewChaCha8(seed)), byID: map[string]*lease{}}
+	l := &Ledger{config: settings, boot: boot, random: rand.New(rand.NewChaCha8(seed)), byID: map[string]*lease{}, dying: map[proc.ID]time.Time{}}
 	for _, record := range stored.Cards {
 		c := l.cardFor(record.UUID)
 		c.CardRecord = record
@@ -62,7 +64,24 @@ type Outcome struct {
 	Signals []Signal
 	Replies []Reply
 	Notices []Notice
+	// Leases that containers can use from now on, and those that they no longer can.
+	Published []LeaseView
+	Withdrawn []string
 }
+
+// Add appends a later outcome.
+func (o *Outcome) Add(later Outcome) {
+	o.Changes.Add(later.Changes)
+	o.Orders, o.Signals = append(o.Orders, later.Orders...), append(o.Signals, later.Signals...)
+	o.Replies, o.Notices = append(o.Replies, later.Replies...), append(o.Notices, later.Notices...)
+	o.Published, o.Withdrawn = append(o.Published, later.Published...), append(o.Withdrawn, later.Withdrawn...)
+}
+
+// Config returns the configuration in force.
+func (l *Ledger) Config() *config.Config { return l.config }
+
+// DriverVersion returns the version of the driver, or "".
+func (l *Ledger) DriverVersion() string { return l.host.DriverVersion }
 
 // Changes are records to write. A nil lease is one to delete.
 type Changes struct {

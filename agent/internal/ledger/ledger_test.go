@@ -80,3 +80,17 @@ func TestALeaseIsNotActiveOnADeviceThatWasMadeAgainDuringACrash(t *testing.T) {
 		t.Errorf("the lease is %s on %s", got.State, got.Devices[0].Device)
 	}
 }
+
+func TestTheWatchdogStopsTheNewestOffenderWithinTwoSeconds(t *testing.T) {
+	for phase := range 20 {
+		w := newWorld(t, "", "L4")
+		lease := w.get(w.askFor("4GiB")).Leases[0]
+		w.start(lease, 3000)
+		w.pass(time.Duration(phase)*200*time.Millisecond, 200*time.Millisecond)
+		offender := w.start(lease, 2000)
+		w.start(lease, 1000)
+		if w.pass(time.Second, 200*time.Millisecond); len(w.killed) != 1 || w.killed[0].Process.PID != offender {
+			t.Fatalf("phase %d: the signals are %+v", phase, w.killed)
+		}
+	}
+}

@@ -8,13 +8,14 @@ import (
 
 // observe brings the card's records in line with what it was seen to hold.
 func (l *Ledger) observe(c *card, state gpu.State) {
-	newProfiles := len(state.Profiles) != len(c.state.Profiles) || state.MIG != c.state.MIG
+	newAbilities := len(state.Profiles) != len(c.state.Profiles) || state.MIG != c.state.MIG || !state.MPSInstalled || !c.state.MPSInstalled
+	mpsBefore := c.state.MPS
 	if state.MIG != c.state.MIG {
 		delete(c.troubles, kindSwitch)
 	}
 	c.state = state
 	c.probing = c.probing && c.hidesProfiles()
-	if newProfiles {
+	if newAbilities {
 		c.configure(l.config)
 	}
 	before := cloneInstances(c.Instances)
@@ -26,6 +27,8 @@ func (l *Ledger) observe(c *card, state gpu.State) {
 		h.admitted = h.admitted && h.device() == h.Device
 	}
 	l.attribute(c)
+	l.police(c)
+	l.noteMPS(c, mpsBefore)
 }
 
 // matchInstances pairs the instances on the card with their records. One that

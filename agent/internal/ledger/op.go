@@ -70,6 +70,8 @@ type trouble struct {
 
 const retryDelay = 5 * time.Second
 
+func (l *Ledger) troubleNow(why obstacle) trouble { return trouble{why, l.seq, l.now.Add(retryDelay)} }
+
 func (t trouble) stops(w want) bool { return t.seq != 0 && t.seq >= w.since }
 
 func (c *card) retryNow() {
@@ -104,6 +106,9 @@ func (e Result) apply(l *Ledger) {
 		c.lookedAt, c.unreadable, c.lookWanted = done.since, e.LookErr, max(c.lookWanted, done.seq)
 	}
 	if e.State != nil {
+		if look, _ := done.op.(Look); !look.Quick {
+			c.fullLookAt = done.since
+		}
 		c.seen = done.seq
 		l.observe(c, *e.State)
 	}
@@ -118,7 +123,7 @@ func (e Result) apply(l *Ledger) {
 }
 
 func (l *Ledger) fail(c *card, op Op, err error) {
-	t := trouble{obstacle: obstacle{ReasonHardware, fmt.Sprintf("failed (%v)", err)}, seq: l.seq, retryAt: l.now.Add(retryDelay)}
+	t := l.troubleNow(obstacle{ReasonHardware, fmt.Sprintf("failed (%v)", err)})
 	switch op := op.(type) {
 	case SwitchMIG:
 		c.probing = false
@@ -156,7 +161,7 @@ func (l *Ledger) refuseUnsupported(c *card, op Build, err error) {
 			return
 		}
 	}
-	l.noteTrouble(c, kindBuild, trouble{obstacle{ReasonHardware, fmt.Sprintf("failed (%v)", err)}, l.seq, l.now.Add(retryDelay)})
+	l.noteTrouble(c, kindBuild, l.troubleNow(obstacle{ReasonHardware, fmt.Sprintf("failed (%v)", err)}))
 }
 
 func explainSwitch(on bool, err error) obstacle {

@@ -28,9 +28,9 @@ type sharing interface {
 }
 
 var (
-	sharings = map[Isolation]sharing{MIG: migSharing{}, Whole: wholeSharing{}}
+	sharings = map[Isolation]sharing{MIG: migSharing{}, Whole: wholeSharing{}, MPS: mpsSharing{}, Timeslice: timesliceSharing{}}
 	// A share with hardware around it comes before a soft one.
-	preferred = []Isolation{MIG, Whole}
+	preferred = []Isolation{MIG, Whole, MPS, Timeslice}
 )
 
 func preference(isolation Isolation) int { return slices.Index(preferred, isolation) }
@@ -85,14 +85,13 @@ func compareOffers(a, b offer) int {
 
 // offersOf lists what one card can give in one way.
 func (r *room) offersOf(isolation Isolation, w want) ([]offer, *obstacle) {
-	kind, known := sharings[isolation]
-	if !known {
-		return nil, blocked("cannot be shared through %s", isolation)
+	if failed := r.troubleFor(kindAdmit, w); failed != nil && r.failedIsolation == isolation {
+		return nil, failed
 	}
 	if closed := r.closedTo(w); closed != nil {
 		return nil, closed
 	}
-	offers, why := kind.offers(r, w)
+	offers, why := sharings[isolation].offers(r, w)
 	for i := range offers {
 		o := &offers[i]
 		o.room = r

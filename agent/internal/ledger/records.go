@@ -5,7 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/mig/placement"
+	"github.com/fracgpu/fracgpu/internal/proc"
 	"github.com/fracgpu/fracgpu/internal/share"
 )
 
@@ -65,6 +67,7 @@ type Spec struct {
 // Lease is stored from the moment it is granted until its last process is gone.
 type Lease struct {
 	ID        string        `json:"id"`
+	Key       string        `json:"key"` // a secret that ties to the lease a process that has it
 	Owner     User          `json:"owner"`
 	Name      string        `json:"name,omitempty"`
 	RequestID string        `json:"request_id,omitempty"`
@@ -73,8 +76,18 @@ type Lease struct {
 	Expires   time.Time     `json:"expires,omitzero"`
 	TTL       time.Duration `json:"ttl,omitempty"`
 	Warned    bool          `json:"warned,omitempty"` // of its expiry
+	Holder    Holder        `json:"holder,omitzero"`
+	Orphans   []proc.ID     `json:"orphans,omitempty"` // a few that have outlived the holder, by which a new daemon finds the rest
 	Grants    []Grant       `json:"grants"`
 	End       End           `json:"end,omitzero"`
+}
+
+// Holder is the process for whose life a lease lasts. Once it is attached, its descendants count too.
+type Holder struct {
+	proc.ID
+	Boot     string `json:"boot"`
+	Attached bool   `json:"attached,omitempty"`
+	Cgroup   string `json:"cgroup,omitempty"`
 }
 
 // End is why a lease is ending.
@@ -92,6 +105,7 @@ const (
 	Released  EndReason = "released"
 	Expired   EndReason = "expired"
 	Abandoned EndReason = "abandoned"
+	Finished  EndReason = "finished"
 )
 
 // Enforcer is what holds a share to its memory.
@@ -117,6 +131,13 @@ type Grant struct {
 	Fraction       float64   `json:"fraction"`
 	ComputePercent int       `json:"compute_percent,omitempty"`
 	EnforcedBy     Enforcer  `json:"enforced_by"`
+	OverheadMiB    int       `json:"overhead_mib,omitempty"` // set aside beside MemoryMiB
+
+	// These are replaced, never changed in place, so views may share them.
+	Env        map[string]string `json:"env,omitempty"`
+	Nodes      []gpu.Node        `json:"nodes,omitempty"`
+	Gated      bool              `json:"gated,omitempty"`      // its instance opens for its holder only
+	Bystanders []proc.ID         `json:"bystanders,omitempty"` // on the card before the lease, so never its processes
 }
 
 // CardRecord is what the daemon has made, or means to make, on one card.

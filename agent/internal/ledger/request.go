@@ -70,6 +70,12 @@ func (l *Ledger) complete(r *request) {
 	for _, le := range r.leases {
 		le.granted, le.dirty = true, true
 		le.start(l.now)
+		for _, h := range le.holds {
+			for _, process := range h.card.strays {
+				h.Bystanders = append(h.Bystanders, process.ID)
+			}
+		}
+		l.publish(le)
 		if len(r.tickets) == 1 {
 			le.ticket = r.tickets[0]
 		}
@@ -137,7 +143,7 @@ func (l *Ledger) learnProfiles(r *request) bool {
 	}
 	for _, room := range l.rooms(everyLease) {
 		if room.closedTo(w) == nil && room.hidesProfiles() && room.forbids(MIG) == nil && room.cannotBecome(true, w) == nil {
-			room.card.probing, r.waiting = true, "enabling MIG to read the card's profiles"
+			room.probing, r.waiting = true, "enabling MIG to read the card's profiles"
 			room.retryNow()
 			return true
 		}

@@ -18,7 +18,9 @@ func (l *Ledger) restore(le *lease) {
 			l.reseat(h)
 		}
 	}
-	lost := slices.ContainsFunc(le.holds, func(h *hold) bool { return h.card == nil || (h.card.seen > 0 && (h.device() == "" || h.device() != h.Device)) })
+	lost := slices.ContainsFunc(le.holds, func(h *hold) bool {
+		return h.card == nil || (h.card.seen > 0 && (h.device() == "" || h.device() != h.Device))
+	})
 	switch {
 	case lost && !le.restoring:
 		le.restoring = true

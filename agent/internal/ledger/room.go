@@ -23,7 +23,7 @@ type room struct {
 
 type claim struct {
 	Grant
-	uid int
+	uid, processes int
 }
 
 type rooms []*room
@@ -36,7 +36,7 @@ func (c *card) room(counts func(*lease) bool) *room {
 	r := &room{card: c, instances: cloneInstances(c.Instances), serial: c.Serial, strangers: c.strays}
 	for _, h := range c.holds {
 		if counts(h.lease) {
-			r.claims = append(r.claims, claim{h.Grant, h.lease.Owner.UID})
+			r.claims = append(r.claims, claim{h.Grant, h.lease.Owner.UID, len(h.processes)})
 		}
 	}
 	return r
@@ -113,7 +113,7 @@ func (r *room) closedTo(w want) *obstacle {
 	case r.seen == 0:
 		return blocked("has not answered yet")
 	}
-	return r.troubleFor(kindAdmit, w)
+	return nil
 }
 
 func (r *room) troubleFor(kind opKind, w want) *obstacle {
@@ -201,6 +201,6 @@ func (r *room) take(o offer, w want) Grant {
 	} else if in := findInstance(r.instances, grant.Instance); in != nil && grant.Unit == len(in.Units) {
 		in.Units = append(in.Units, Unit{Slices: in.Units[0].Slices})
 	}
-	r.claims = append(r.claims, claim{grant, w.uid})
+	r.claims = append(r.claims, claim{Grant: grant, uid: w.uid})
 	return grant
 }

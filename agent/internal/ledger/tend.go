@@ -10,6 +10,7 @@ import (
 // How often a card is looked at when nothing else asks for it.
 const (
 	restingLookInterval = 2 * time.Second
+	watchLookInterval   = 400 * time.Millisecond // for the watchdog, which has two seconds
 	closeLookInterval   = 200 * time.Millisecond // while processes are being ended
 )
 
@@ -37,6 +38,12 @@ func (l *Ledger) nextLook(c *card) Op {
 	switch {
 	case age >= restingLookInterval || age < 0 || (c.lookWanted > c.seen && (c.unreadable == nil || age >= closeLookInterval)):
 		return Look{}
+	case c.unreadable != nil:
+		return nil
+	case l.now.Sub(c.fullLookAt) >= restingLookInterval:
+		return Look{}
+	case age >= watchLookInterval && (slices.ContainsFunc(c.holds, (*hold).soft) || slices.ContainsFunc(l.leases, (*lease).bound)):
+		return Look{Quick: true}
 	case age >= closeLookInterval && slices.ContainsFunc(c.holds, func(h *hold) bool { return h.lease.ending() }):
 		return Look{Quick: true}
 	}
@@ -115,7 +122,7 @@ func (l *Ledger) switchOp(c *card) Op {
 	}
 	if in := c.room(everyLease).inUse(want{since: l.seq + 1}); in != nil {
 		c.probing = false
-		l.noteTrouble(c, kindSwitch, trouble{obstacle{ReasonCardInUse, in.text + ", so MIG cannot be turned " + onOff(on)}, l.seq, l.now.Add(retryDelay)})
+		l.noteTrouble(c, kindSwitch, l.troubleNow(obstacle{ReasonCardInUse, in.text + ", so MIG cannot be turned " + onOff(on)}))
 		l.replacePending(c)
 		return nil
 	}

@@ -6,13 +6,15 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fracgpu/fracgpu/internal/proc"
 	"github.com/fracgpu/fracgpu/internal/share"
 )
 
 // Caller is the peer of a call.
 type Caller struct {
 	User
-	Groups []string
+	Groups  []string
+	Process proc.ID // zero when it is in another pid namespace
 	// Operator is true for root, and for the account that the daemon itself runs as.
 	Operator bool
 }
@@ -53,9 +55,10 @@ func (l *Ledger) live(id string, caller Caller) (*lease, *Refusal) {
 
 // Release ends a lease. Releasing it again is no error.
 type Release struct {
-	Ticket Ticket
-	Caller Caller
-	ID     string
+	Ticket   Ticket
+	Caller   Caller
+	ID       string
+	Finished bool
 }
 
 func (e Release) apply(l *Ledger) {
@@ -67,7 +70,9 @@ func (e Release) apply(l *Ledger) {
 	case refusal != nil:
 		l.deny(e.Ticket, refusal)
 	default:
-		if !le.ending() {
+		if !le.ending() && e.Finished && e.Caller.UID == le.Owner.UID {
+			l.end(le, Finished, finishedDetail)
+		} else if !le.ending() {
 			l.end(le, Released, "released by "+e.Caller.Name)
 		}
 		l.reply(e.Ticket, l.viewOf(le))

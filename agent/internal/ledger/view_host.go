@@ -149,6 +149,7 @@ func (c *card) warnings() []Warning {
 	}
 	warn("card_unhealthy", c.sickness())
 	warn("setting_ignored", c.modeProblem)
+	warn("weak_protection", c.caveat)
 	warn("layout_pending", c.layoutWait)
 	for _, kind := range slices.Sorted(maps.Keys(c.troubles)) {
 		warn(strings.ToLower(string(c.troubles[kind].reason)), c.troubles[kind].text)

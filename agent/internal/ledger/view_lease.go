@@ -28,6 +28,20 @@ type LeaseView struct {
 	State   State
 	Detail  string
 	Devices []DeviceView
+	Note    string // the last thing that was done to its processes
+}
+
+// Nodes returns the device nodes of all of the lease's shares.
+func (v LeaseView) Nodes() []gpu.Node {
+	var nodes []gpu.Node
+	for _, device := range v.Devices {
+		for _, node := range device.Nodes {
+			if !slices.Contains(nodes, node) {
+				nodes = append(nodes, node)
+			}
+		}
+	}
+	return nodes
 }
 
 // DeviceView is one share of a lease.
@@ -86,6 +100,7 @@ func (l *Ledger) viewsOf(leases []*lease) []LeaseView {
 func (l *Ledger) viewOf(le *lease) LeaseView {
 	view := LeaseView{Lease: le.record()}
 	view.State, view.Detail = l.stateOf(le)
+	view.Note = le.note
 	for _, h := range le.holds {
 		device := DeviceView{Grant: h.Grant, GPU: -1, Processes: h.processes}
 		if h.card != nil {
@@ -117,7 +132,7 @@ func (l *Ledger) stateOf(le *lease) (State, string) {
 	if le.Warned {
 		return StateActive, "expires soon"
 	}
-	return StateActive, ""
+	return StateActive, le.note
 }
 
 // progress says what is being done to make the lease's devices ready.

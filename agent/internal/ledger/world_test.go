@@ -73,6 +73,7 @@ func newWorld(t failer, settings string, models ...string) *world {
 		c := &fakeCard{foreign: map[int]bool{}, stubborn: map[int]bool{}, facts: gpu.Card{
 			Index: i, UUID: fmt.Sprint("GPU-", i), Model: model, MemoryMiB: 23034, UsableMiB: 22586, VoltaOrNewer: true, Fraction: 1,
 		}}
+		c.state.MPSInstalled = true
 		if model == "A100" {
 			c.facts.MemoryMiB, c.facts.UsableMiB, c.facts.MIGCapable, c.state.Profiles = 81920, 81472, true, a100Profiles()
 		}
@@ -120,7 +121,7 @@ func (w *world) restart() {
 func (w *world) reboot() {
 	w.boots++
 	for _, c := range w.cards {
-		c.state = gpu.State{Profiles: c.state.Profiles}
+		c.state = gpu.State{Profiles: c.state.Profiles, MPSInstalled: true}
 	}
 	w.restart()
 }
@@ -263,7 +264,7 @@ func (c *fakeCard) exit(pid int) {
 func (w *world) start(lease LeaseView, memoryMiB int) int {
 	c, pid := w.card(lease.Devices[0].Card), 1000+w.next()
 	c.state.Processes = append(c.state.Processes, gpu.Process{
-		ID: proc.ID{PID: pid, Start: uint64(pid)}, UID: lease.Owner.UID, User: lease.Owner.Name, Command: "job", Device: lease.Devices[0].Device, MemoryMiB: memoryMiB,
+		ID: proc.ID{PID: pid, Start: uint64(pid)}, UID: lease.Owner.UID, User: lease.Owner.Name, Command: "job", Card: c.facts.UUID, Key: lease.Key, Device: lease.Devices[0].Device, MemoryMiB: memoryMiB,
 	})
 	return pid
 }

@@ -6,14 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/fracgpu/fracgpu/agent/internal/family"
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/store"
 	"github.com/fracgpu/fracgpu/agent/internal/worker"
+	"github.com/fracgpu/fracgpu/internal/cdi"
 	"github.com/fracgpu/fracgpu/internal/gpu"
-	"github.com/fracgpu/fracgpu/internal/proc"
+	"github.com/fracgpu/fracgpu/internal/mps"
 )
 
 const (
@@ -32,10 +35,15 @@ type Loop struct {
 	inbox   chan func()
 	stopped chan struct{}
 	tickets atomic.Uint64
+	host    worker.Host
+
+	scanning sync.Mutex
+	families family.Tracker
 
 	// Only Run's goroutine touches the rest.
 	ledger  *ledger.Ledger
 	store   *store.Store
+	devices *cdi.Registry
 	orders  map[string]chan<- ledger.Op
 	callers map[ledger.Ticket]chan<- ledger.Reply
 	pending ledger.Outcome // decided, but not yet stored or carried out
@@ -44,8 +52,15 @@ type Loop struct {
 }
 
 // New returns a loop that is not running yet.
-func New(book *ledger.Ledger, state *store.Store) *Loop {
+func New(book *ledger.Ledger, state *store.Store, host worker.Host) *Loop {
+	devices := &cdi.Registry{Root: host.Root}
+	var live []string
+	for _, lease := range book.Leases() {
+		live = append(live, lease.ID)
+	}
+	devices.WithdrawExcept(live)
 	return &Loop{
+		host: host, devices: devices,
 		inbox: make(chan func(), maxBatch), stopped: make(chan struct{}), ledger: book, store: state,
 		orders: map[string]chan<- ledger.Op{}, callers: map[ledger.Ticket]chan<- ledger.Reply{},
 	}
@@ -74,11 +89,7 @@ func (l *Loop) Run(ctx context.Context) {
 
 func (l *Loop) apply(event ledger.Event) {
 	// Deadlines are stored as wall-clock times, so the monotonic reading is stripped.
-	outcome := l.ledger.Apply(time.Now().Round(0), event)
-	p := &l.pending
-	p.Changes.Add(outcome.Changes)
-	p.Orders, p.Signals = append(p.Orders, outcome.Orders...), append(p.Signals, outcome.Signals...)
-	p.Replies, p.Notices = append(p.Replies, outcome.Replies...), append(p.Notices, outcome.Notices...)
+	l.pending.Add(l.ledger.Apply(time.Now().Round(0), event))
 }
 
 // flush stores what was decided, and only then acts on it. Changes that the disk refuses are tried again with the next ones.
@@ -91,11 +102,17 @@ func (l *Loop) flush() {
 	for _, order := range outcome.Orders {
 		l.dispatch(order)
 	}
-	for _, signal := range outcome.Signals {
-		go l.send(signal)
-	}
 	for _, notice := range outcome.Notices {
 		l.Notices.publish(notice)
+	}
+	for _, signal := range outcome.Signals {
+		go l.host.Send(signal)
+	}
+	for _, lease := range outcome.Published {
+		l.publish(lease)
+	}
+	for _, id := range outcome.Withdrawn {
+		l.devices.Withdraw(id)
 	}
 	for _, reply := range outcome.Replies {
 		l.answer(reply)
@@ -144,11 +161,13 @@ func (l *Loop) answer(reply ledger.Reply) {
 	}
 }
 
-func (l *Loop) send(signal ledger.Signal) {
-	process := signal.Process
-	slog.Info("signalling a process", "pid", process.PID, "command", process.Command, "user", process.User, "signal", signal.Signal.String())
-	if err := process.Signal(signal.Signal); err != nil && !errors.Is(err, proc.ErrGone) {
-		slog.Warn("cannot signal a process", "pid", process.PID, "error", err)
+func (l *Loop) publish(lease ledger.LeaseView) {
+	device := cdi.Device{Lease: lease.ID, UID: lease.Owner.UID, DriverVersion: l.ledger.DriverVersion(), Nodes: lease.Nodes(), Env: lease.Environment()}
+	if pipes := device.Env[mps.PipeVariable]; pipes != "" {
+		device.Folders = []string{pipes, "/dev/shm"} // an MPS client shares memory with its server
+	}
+	if err := l.devices.Publish(device); err != nil {
+		slog.Warn("containers cannot use the lease", "lease", lease.ID, "error", err)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+	"github.com/fracgpu/fracgpu/internal/cdi"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/version"
 )
@@ -22,7 +23,10 @@ func leaseMessage(lease ledger.LeaseView, withSecrets bool) *fracgpuv1.Lease {
 	message := &fracgpuv1.Lease{
 		Id: lease.ID, Owner: lease.Owner.Name, OwnerUid: uint32(lease.Owner.UID), Name: lease.Name,
 		Share: lease.Spec.Share.String(), State: string(lease.State), Detail: lease.Detail,
-		CreatedAt: timestamp(lease.Created), ExpiresAt: timestamp(lease.Expires), EndReason: string(lease.End.Reason),
+		CreatedAt: timestamp(lease.Created), ExpiresAt: timestamp(lease.Expires), EndReason: string(lease.End.Reason), Note: lease.Note,
+	}
+	if lease.ID != "" {
+		message.CdiDevice = cdi.Name(lease.ID)
 	}
 	for _, device := range lease.Devices {
 		message.Devices = append(message.Devices, &fracgpuv1.Device{

@@ -42,9 +42,15 @@ func (peerCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.Aut
 		return nil, nil, err
 	}
 	uid := int(ucred.Uid)
+	// The pid may have been reused since the peer connected; a process of another user is never taken for it.
+	process, _ := proc.Find(int(ucred.Pid))
+	if owner, err := process.UID(); err != nil || (owner != uid && uid != 0) {
+		process = proc.Info{}
+	}
 	return conn, peerInfo{caller: ledger.Caller{
 		User:     ledger.User{UID: uid, Name: proc.UserName(uid)},
 		Groups:   groupsOf(uid, append(gids, ucred.Gid)),
+		Process:  process.ID,
 		Operator: uid == 0 || uid == os.Getuid(),
 	}}, nil
 }

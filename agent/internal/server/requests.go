@@ -74,9 +74,11 @@ func toAsk(request *fracgpuv1.CreateLeaseRequest) (ledger.Ask, error) {
 			ComputePercent: int(request.GetComputePercent()),
 		},
 		TTL: ttl, Name: request.GetName(), RequestID: request.GetRequestId(), DryRun: request.GetDryRun(),
+		Replicas: int(request.GetReplicas()), Bound: request.GetBindToCaller(),
 	}
 	return ask, cmp.Or(isolationErr, ttlErr,
 		checkRange("count", request.GetCount(), maxCount), checkRange("compute", request.GetComputePercent(), 100),
+		checkRange("replicas", request.GetReplicas(), maxCount),
 		checkText("gpu", ask.Spec.GPU), checkText("model", ask.Spec.Model),
 		checkText("name", ask.Name), checkText("request id", ask.RequestID))
 }

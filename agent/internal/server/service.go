@@ -31,7 +31,23 @@ func (s *service) CreateLease(ctx context.Context, request *fracgpuv1.CreateLeas
 	if err != nil {
 		return nil, err
 	}
-	return &fracgpuv1.CreateLeaseResponse{Lease: leaseMessage(leases[0], true)}, nil
+	response := &fracgpuv1.CreateLeaseResponse{}
+	for _, lease := range leases {
+		response.Leases = append(response.Leases, leaseMessage(lease, true))
+	}
+	response.Lease = response.GetLeases()[0]
+	return response, nil
+}
+
+func (s *service) AttachLease(ctx context.Context, request *fracgpuv1.AttachLeaseRequest) (*fracgpuv1.AttachLeaseResponse, error) {
+	if err := checkText("id", request.GetId()); err != nil {
+		return nil, err
+	}
+	leases, err := s.loop.Attach(ctx, callerOf(ctx), toID(request.GetId()))
+	if err != nil {
+		return nil, err
+	}
+	return &fracgpuv1.AttachLeaseResponse{Lease: leaseMessage(leases[0], true)}, nil
 }
 
 // shownTo converts a lease for a caller, who sees its secrets only as its owner or an admin.
@@ -98,7 +114,7 @@ func (s *service) RenewLease(ctx context.Context, request *fracgpuv1.RenewLeaseR
 
 func (s *service) ReleaseLease(ctx context.Context, request *fracgpuv1.ReleaseLeaseRequest) (*fracgpuv1.ReleaseLeaseResponse, error) {
 	lease, err := s.change(ctx, request.GetId(), func(ticket ledger.Ticket, caller ledger.Caller, id string) ledger.Event {
-		return ledger.Release{Ticket: ticket, Caller: caller, ID: id}
+		return ledger.Release{Ticket: ticket, Caller: caller, ID: id, Finished: request.GetFinished()}
 	})
 	return &fracgpuv1.ReleaseLeaseResponse{Lease: lease}, err
 }

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/nvml"
 	"github.com/fracgpu/fracgpu/internal/proc"
@@ -18,7 +19,10 @@ func (w *Worker) processes(state gpu.State) ([]gpu.Process, error) {
 	for _, context := range contexts {
 		process := w.identify(context.PID)
 		process.Device, process.MemoryMiB = w.deviceAt(state, context.Place), context.MemoryMiB
-		processes = append(processes, process)
+		process.Card, process.ViaMPS, process.Graphics = w.card.UUID, context.ViaMPS, context.Graphics
+		if context.ViaMPS || !w.isServer(process.ID) {
+			processes = append(processes, process)
+		}
 	}
 	return processes, nil
 }
@@ -52,6 +56,11 @@ func (w *Worker) identify(pid int) gpu.Process {
 			w.users[uid] = proc.UserName(uid)
 		}
 		process.ID, process.UID, process.User, process.Command = info.ID, uid, w.users[uid], printable(info.Command)
+	}
+	for _, ancestor := range proc.Lineage(pid) {
+		if process.Lineage = append(process.Lineage, ancestor.ID); process.Key == "" {
+			process.Key = proc.Getenv(ancestor.PID, ledger.KeyVariable)
+		}
 	}
 	return process
 }

@@ -10,14 +10,17 @@ import (
 	"strings"
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/internal/devnode"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/mig"
+	"github.com/fracgpu/fracgpu/internal/mps"
 	"github.com/fracgpu/fracgpu/internal/nvml"
 )
 
 // Host is what all workers share.
 type Host struct {
-	Root string
+	Root   string
+	RunDir string // beside the socket, so clients see it under the same path
 }
 
 // Worker makes the slow calls for one card. It is not safe for concurrent use.
@@ -30,6 +33,10 @@ type Worker struct {
 	state gpu.State
 	stale bool // the last look failed, so a quick one has nothing to build on
 	users map[int]string
+
+	nodes devnode.Tree
+	gates map[devnode.Capability]gate
+	pools map[string]*pool // by device
 }
 
 // Open finds out what the card at index is. It blocks while the card hangs.
@@ -46,7 +53,9 @@ func Open(host Host, library *nvml.Library, index int) (*Worker, error) {
 	if !card.VGPU {
 		card.Fraction = 1
 	}
-	w := &Worker{host: host, device: device, card: card, stale: true, users: map[int]string{}}
+	w := &Worker{host: host, device: device, card: card, stale: true, users: map[int]string{}, nodes: devnode.Tree{Root: host.Root}}
+	w.loadGates()
+	w.adoptPools()
 	if card.MIGCapable {
 		w.mig = mig.New(device, card.MemoryMiB)
 	}
@@ -103,10 +112,6 @@ func (w *Worker) switchMIG(on bool) error {
 	return w.mig.SetMode(on)
 }
 
-func (w *Worker) admit(op ledger.Admit) ([]ledger.Admission, error) {
-	return make([]ledger.Admission, len(op.Tenants)), nil
-}
-
 func (w *Worker) look(quick bool) (err error) {
 	state := w.state
 	if !quick || w.stale {
@@ -114,6 +119,7 @@ func (w *Worker) look(quick bool) (err error) {
 		if w.mig != nil {
 			migErr = w.mig.Read(&state)
 		}
+		state.MPSInstalled = mps.Installed()
 		state.Minor, minorErr = w.device.Minor()
 		state.Display, displayErr = w.device.DrivesDisplay()
 		err = cmp.Or(migErr, minorErr, displayErr)
@@ -123,6 +129,7 @@ func (w *Worker) look(quick bool) (err error) {
 		}
 	}
 	if err == nil {
+		state.MPS = w.poolStates()
 		state.Processes, err = w.processes(state)
 	}
 	if w.stale = err != nil; err == nil {

@@ -49,7 +49,11 @@ type CreateLeaseRequest struct {
 	// Repeating a request with the same id returns the same lease for as long as that lease lives.
 	RequestId string `protobuf:"bytes,9,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Say what would be granted, and change nothing.
-	DryRun        bool `protobuf:"varint,10,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	DryRun bool `protobuf:"varint,10,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// The lease ends with the calling process, or with the one that attaches to it, and has no default ttl.
+	BindToCaller bool `protobuf:"varint,11,opt,name=bind_to_caller,json=bindToCaller,proto3" json:"bind_to_caller,omitempty"`
+	// How many such leases, all or none. 0 means 1.
+	Replicas      int32 `protobuf:"varint,12,opt,name=replicas,proto3" json:"replicas,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -154,9 +158,25 @@ func (x *CreateLeaseRequest) GetDryRun() bool {
 	return false
 }
 
+func (x *CreateLeaseRequest) GetBindToCaller() bool {
+	if x != nil {
+		return x.BindToCaller
+	}
+	return false
+}
+
+func (x *CreateLeaseRequest) GetReplicas() int32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return 0
+}
+
 type CreateLeaseResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Lease         *Lease                 `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The first of leases.
+	Lease         *Lease   `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	Leases        []*Lease `protobuf:"bytes,2,rep,name=leases,proto3" json:"leases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -198,6 +218,101 @@ func (x *CreateLeaseResponse) GetLease() *Lease {
 	return nil
 }
 
+func (x *CreateLeaseResponse) GetLeases() []*Lease {
+	if x != nil {
+		return x.Leases
+	}
+	return nil
+}
+
+type AttachLeaseRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AttachLeaseRequest) Reset() {
+	*x = AttachLeaseRequest{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AttachLeaseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AttachLeaseRequest) ProtoMessage() {}
+
+func (x *AttachLeaseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AttachLeaseRequest.ProtoReflect.Descriptor instead.
+func (*AttachLeaseRequest) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *AttachLeaseRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type AttachLeaseResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Lease         *Lease                 `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AttachLeaseResponse) Reset() {
+	*x = AttachLeaseResponse{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AttachLeaseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AttachLeaseResponse) ProtoMessage() {}
+
+func (x *AttachLeaseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AttachLeaseResponse.ProtoReflect.Descriptor instead.
+func (*AttachLeaseResponse) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *AttachLeaseResponse) GetLease() *Lease {
+	if x != nil {
+		return x.Lease
+	}
+	return nil
+}
+
 type GetLeaseRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Key:
@@ -211,7 +326,7 @@ type GetLeaseRequest struct {
 
 func (x *GetLeaseRequest) Reset() {
 	*x = GetLeaseRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[2]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -223,7 +338,7 @@ func (x *GetLeaseRequest) String() string {
 func (*GetLeaseRequest) ProtoMessage() {}
 
 func (x *GetLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[2]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -236,7 +351,7 @@ func (x *GetLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLeaseRequest.ProtoReflect.Descriptor instead.
 func (*GetLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{2}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *GetLeaseRequest) GetKey() isGetLeaseRequest_Key {
@@ -290,7 +405,7 @@ type GetLeaseResponse struct {
 
 func (x *GetLeaseResponse) Reset() {
 	*x = GetLeaseResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[3]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -302,7 +417,7 @@ func (x *GetLeaseResponse) String() string {
 func (*GetLeaseResponse) ProtoMessage() {}
 
 func (x *GetLeaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[3]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -315,7 +430,7 @@ func (x *GetLeaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLeaseResponse.ProtoReflect.Descriptor instead.
 func (*GetLeaseResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{3}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GetLeaseResponse) GetLease() *Lease {
@@ -335,7 +450,7 @@ type ListLeasesRequest struct {
 
 func (x *ListLeasesRequest) Reset() {
 	*x = ListLeasesRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[4]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -347,7 +462,7 @@ func (x *ListLeasesRequest) String() string {
 func (*ListLeasesRequest) ProtoMessage() {}
 
 func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[4]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -360,7 +475,7 @@ func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesRequest.ProtoReflect.Descriptor instead.
 func (*ListLeasesRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{4}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ListLeasesRequest) GetMine() bool {
@@ -379,7 +494,7 @@ type ListLeasesResponse struct {
 
 func (x *ListLeasesResponse) Reset() {
 	*x = ListLeasesResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[5]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -391,7 +506,7 @@ func (x *ListLeasesResponse) String() string {
 func (*ListLeasesResponse) ProtoMessage() {}
 
 func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[5]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -404,7 +519,7 @@ func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesResponse.ProtoReflect.Descriptor instead.
 func (*ListLeasesResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{5}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListLeasesResponse) GetLeases() []*Lease {
@@ -425,7 +540,7 @@ type RenewLeaseRequest struct {
 
 func (x *RenewLeaseRequest) Reset() {
 	*x = RenewLeaseRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[6]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -437,7 +552,7 @@ func (x *RenewLeaseRequest) String() string {
 func (*RenewLeaseRequest) ProtoMessage() {}
 
 func (x *RenewLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[6]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -450,7 +565,7 @@ func (x *RenewLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewLeaseRequest.ProtoReflect.Descriptor instead.
 func (*RenewLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{6}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *RenewLeaseRequest) GetId() string {
@@ -476,7 +591,7 @@ type RenewLeaseResponse struct {
 
 func (x *RenewLeaseResponse) Reset() {
 	*x = RenewLeaseResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[7]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -488,7 +603,7 @@ func (x *RenewLeaseResponse) String() string {
 func (*RenewLeaseResponse) ProtoMessage() {}
 
 func (x *RenewLeaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[7]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -501,7 +616,7 @@ func (x *RenewLeaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewLeaseResponse.ProtoReflect.Descriptor instead.
 func (*RenewLeaseResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{7}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RenewLeaseResponse) GetLease() *Lease {
@@ -512,15 +627,17 @@ func (x *RenewLeaseResponse) GetLease() *Lease {
 }
 
 type ReleaseLeaseRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Its work is done: the lease ends as "finished", not as "released".
+	Finished      bool `protobuf:"varint,2,opt,name=finished,proto3" json:"finished,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReleaseLeaseRequest) Reset() {
 	*x = ReleaseLeaseRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[8]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -532,7 +649,7 @@ func (x *ReleaseLeaseRequest) String() string {
 func (*ReleaseLeaseRequest) ProtoMessage() {}
 
 func (x *ReleaseLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[8]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -545,7 +662,7 @@ func (x *ReleaseLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseLeaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{8}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ReleaseLeaseRequest) GetId() string {
@@ -553,6 +670,13 @@ func (x *ReleaseLeaseRequest) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+func (x *ReleaseLeaseRequest) GetFinished() bool {
+	if x != nil {
+		return x.Finished
+	}
+	return false
 }
 
 type ReleaseLeaseResponse struct {
@@ -564,7 +688,7 @@ type ReleaseLeaseResponse struct {
 
 func (x *ReleaseLeaseResponse) Reset() {
 	*x = ReleaseLeaseResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[9]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -576,7 +700,7 @@ func (x *ReleaseLeaseResponse) String() string {
 func (*ReleaseLeaseResponse) ProtoMessage() {}
 
 func (x *ReleaseLeaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[9]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -589,7 +713,7 @@ func (x *ReleaseLeaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseLeaseResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseLeaseResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{9}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ReleaseLeaseResponse) GetLease() *Lease {
@@ -607,7 +731,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[10]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -619,7 +743,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[10]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -632,7 +756,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{10}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{12}
 }
 
 type GetStatusResponse struct {
@@ -650,7 +774,7 @@ type GetStatusResponse struct {
 
 func (x *GetStatusResponse) Reset() {
 	*x = GetStatusResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[11]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -662,7 +786,7 @@ func (x *GetStatusResponse) String() string {
 func (*GetStatusResponse) ProtoMessage() {}
 
 func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[11]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -675,7 +799,7 @@ func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetStatusResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{11}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GetStatusResponse) GetGpus() []*Gpu {
@@ -723,7 +847,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[12]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -735,7 +859,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[12]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -748,7 +872,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{12}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *WatchEventsRequest) GetLeaseId() string {
@@ -767,7 +891,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[13]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -779,7 +903,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[13]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -792,7 +916,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{13}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *WatchEventsResponse) GetEvent() *Event {
@@ -826,15 +950,19 @@ type Lease struct {
 	// Only its owner and admins see it.
 	RequestId string     `protobuf:"bytes,12,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	Processes []*Process `protobuf:"bytes,13,rep,name=processes,proto3" json:"processes,omitempty"`
-	// Once it is ending: "released", "expired" or "abandoned".
-	EndReason     string `protobuf:"bytes,14,opt,name=end_reason,json=endReason,proto3" json:"end_reason,omitempty"`
+	// Once it is ending: "released", "expired", "abandoned" or "finished".
+	EndReason string `protobuf:"bytes,14,opt,name=end_reason,json=endReason,proto3" json:"end_reason,omitempty"`
+	// What a container runtime takes as a device: "fracgpu.io/lease=ID".
+	CdiDevice string `protobuf:"bytes,15,opt,name=cdi_device,json=cdiDevice,proto3" json:"cdi_device,omitempty"`
+	// For people: the last thing that was done to its processes, such as stopping one that was over the limit.
+	Note          string `protobuf:"bytes,16,opt,name=note,proto3" json:"note,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[14]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -846,7 +974,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[14]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -859,7 +987,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{14}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Lease) GetId() string {
@@ -960,6 +1088,20 @@ func (x *Lease) GetEndReason() string {
 	return ""
 }
 
+func (x *Lease) GetCdiDevice() string {
+	if x != nil {
+		return x.CdiDevice
+	}
+	return ""
+}
+
+func (x *Lease) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
+}
+
 // Device is one share of a lease.
 type Device struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -978,7 +1120,8 @@ type Device struct {
 	LimitEnforcedBy string `protobuf:"bytes,7,opt,name=limit_enforced_by,json=limitEnforcedBy,proto3" json:"limit_enforced_by,omitempty"`
 	GpuUuid         string `protobuf:"bytes,8,opt,name=gpu_uuid,json=gpuUuid,proto3" json:"gpu_uuid,omitempty"`
 	Model           string `protobuf:"bytes,9,opt,name=model,proto3" json:"model,omitempty"`
-	// The part of the card's compute that the share may use. 0 when it is not limited.
+	// The part of the card's compute that the share may use; for MPS in an instance, of the instance's.
+	// 0 when it is not limited.
 	ComputePercent int32 `protobuf:"varint,10,opt,name=compute_percent,json=computePercent,proto3" json:"compute_percent,omitempty"`
 	MemoryUsedMib  int32 `protobuf:"varint,11,opt,name=memory_used_mib,json=memoryUsedMib,proto3" json:"memory_used_mib,omitempty"`
 	unknownFields  protoimpl.UnknownFields
@@ -987,7 +1130,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[15]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -999,7 +1142,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[15]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1012,7 +1155,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{15}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Device) GetGpu() int32 {
@@ -1105,7 +1248,7 @@ type Process struct {
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[16]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1117,7 +1260,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[16]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1130,7 +1273,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{16}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Process) GetPid() int32 {
@@ -1198,7 +1341,7 @@ type Gpu struct {
 
 func (x *Gpu) Reset() {
 	*x = Gpu{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[17]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1210,7 +1353,7 @@ func (x *Gpu) String() string {
 func (*Gpu) ProtoMessage() {}
 
 func (x *Gpu) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[17]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1223,7 +1366,7 @@ func (x *Gpu) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
 func (*Gpu) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{17}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Gpu) GetIndex() int32 {
@@ -1373,7 +1516,7 @@ type Profile struct {
 
 func (x *Profile) Reset() {
 	*x = Profile{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[18]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1385,7 +1528,7 @@ func (x *Profile) String() string {
 func (*Profile) ProtoMessage() {}
 
 func (x *Profile) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[18]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1398,7 +1541,7 @@ func (x *Profile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Profile.ProtoReflect.Descriptor instead.
 func (*Profile) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{18}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Profile) GetName() string {
@@ -1448,7 +1591,7 @@ type Instance struct {
 
 func (x *Instance) Reset() {
 	*x = Instance{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[19]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1460,7 +1603,7 @@ func (x *Instance) String() string {
 func (*Instance) ProtoMessage() {}
 
 func (x *Instance) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[19]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1473,7 +1616,7 @@ func (x *Instance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Instance.ProtoReflect.Descriptor instead.
 func (*Instance) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{19}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Instance) GetProfile() string {
@@ -1532,7 +1675,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[20]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1544,7 +1687,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[20]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1557,7 +1700,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{20}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Warning) GetCode() string {
@@ -1596,7 +1739,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1608,7 +1751,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1621,7 +1764,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{21}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -1664,7 +1807,7 @@ var File_fracgpu_v1_fracgpu_proto protoreflect.FileDescriptor
 const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\n" +
 	"\x18fracgpu/v1/fracgpu.proto\x12\n" +
-	"fracgpu.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa8\x02\n" +
+	"fracgpu.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xea\x02\n" +
 	"\x12CreateLeaseRequest\x12\x14\n" +
 	"\x05share\x18\x01 \x01(\tR\x05share\x12\x1c\n" +
 	"\tisolation\x18\x02 \x01(\tR\tisolation\x12\x14\n" +
@@ -1677,8 +1820,15 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\t \x01(\tR\trequestId\x12\x17\n" +
 	"\adry_run\x18\n" +
-	" \x01(\bR\x06dryRun\">\n" +
+	" \x01(\bR\x06dryRun\x12$\n" +
+	"\x0ebind_to_caller\x18\v \x01(\bR\fbindToCaller\x12\x1a\n" +
+	"\breplicas\x18\f \x01(\x05R\breplicas\"i\n" +
 	"\x13CreateLeaseResponse\x12'\n" +
+	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\x12)\n" +
+	"\x06leases\x18\x02 \x03(\v2\x11.fracgpu.v1.LeaseR\x06leases\"$\n" +
+	"\x12AttachLeaseRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\">\n" +
+	"\x13AttachLeaseResponse\x12'\n" +
 	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\"K\n" +
 	"\x0fGetLeaseRequest\x12\x10\n" +
 	"\x02id\x18\x01 \x01(\tH\x00R\x02id\x12\x1f\n" +
@@ -1695,9 +1845,10 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"=\n" +
 	"\x12RenewLeaseResponse\x12'\n" +
-	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\"%\n" +
+	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\"A\n" +
 	"\x13ReleaseLeaseRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"?\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
+	"\bfinished\x18\x02 \x01(\bR\bfinished\"?\n" +
 	"\x14ReleaseLeaseResponse\x12'\n" +
 	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\"\x12\n" +
 	"\x10GetStatusRequest\"\xc7\x01\n" +
@@ -1710,7 +1861,7 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x12WatchEventsRequest\x12\x19\n" +
 	"\blease_id\x18\x01 \x01(\tR\aleaseId\">\n" +
 	"\x13WatchEventsResponse\x12'\n" +
-	"\x05event\x18\x01 \x01(\v2\x11.fracgpu.v1.EventR\x05event\"\x9d\x04\n" +
+	"\x05event\x18\x01 \x01(\v2\x11.fracgpu.v1.EventR\x05event\"\xd0\x04\n" +
 	"\x05Lease\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x1b\n" +
@@ -1730,7 +1881,10 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"request_id\x18\f \x01(\tR\trequestId\x121\n" +
 	"\tprocesses\x18\r \x03(\v2\x13.fracgpu.v1.ProcessR\tprocesses\x12\x1d\n" +
 	"\n" +
-	"end_reason\x18\x0e \x01(\tR\tendReason\x1a6\n" +
+	"end_reason\x18\x0e \x01(\tR\tendReason\x12\x1d\n" +
+	"\n" +
+	"cdi_device\x18\x0f \x01(\tR\tcdiDevice\x12\x12\n" +
+	"\x04note\x18\x10 \x01(\tR\x04note\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcf\x02\n" +
@@ -1803,9 +1957,10 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x19\n" +
 	"\blease_id\x18\x03 \x01(\tR\aleaseId\x12\x14\n" +
 	"\x05owner\x18\x04 \x01(\tR\x05owner\x12\x18\n" +
-	"\amessage\x18\x05 \x01(\tR\amessage2\xae\x04\n" +
+	"\amessage\x18\x05 \x01(\tR\amessage2\xfe\x04\n" +
 	"\fLeaseService\x12N\n" +
-	"\vCreateLease\x12\x1e.fracgpu.v1.CreateLeaseRequest\x1a\x1f.fracgpu.v1.CreateLeaseResponse\x12E\n" +
+	"\vCreateLease\x12\x1e.fracgpu.v1.CreateLeaseRequest\x1a\x1f.fracgpu.v1.CreateLeaseResponse\x12N\n" +
+	"\vAttachLease\x12\x1e.fracgpu.v1.AttachLeaseRequest\x1a\x1f.fracgpu.v1.AttachLeaseResponse\x12E\n" +
 	"\bGetLease\x12\x1b.fracgpu.v1.GetLeaseRequest\x1a\x1c.fracgpu.v1.GetLeaseResponse\x12K\n" +
 	"\n" +
 	"ListLeases\x12\x1d.fracgpu.v1.ListLeasesRequest\x1a\x1e.fracgpu.v1.ListLeasesResponse\x12K\n" +
@@ -1827,73 +1982,79 @@ func file_fracgpu_v1_fracgpu_proto_rawDescGZIP() []byte {
 	return file_fracgpu_v1_fracgpu_proto_rawDescData
 }
 
-var file_fracgpu_v1_fracgpu_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_fracgpu_v1_fracgpu_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_fracgpu_v1_fracgpu_proto_goTypes = []any{
 	(*CreateLeaseRequest)(nil),    // 0: fracgpu.v1.CreateLeaseRequest
 	(*CreateLeaseResponse)(nil),   // 1: fracgpu.v1.CreateLeaseResponse
-	(*GetLeaseRequest)(nil),       // 2: fracgpu.v1.GetLeaseRequest
-	(*GetLeaseResponse)(nil),      // 3: fracgpu.v1.GetLeaseResponse
-	(*ListLeasesRequest)(nil),     // 4: fracgpu.v1.ListLeasesRequest
-	(*ListLeasesResponse)(nil),    // 5: fracgpu.v1.ListLeasesResponse
-	(*RenewLeaseRequest)(nil),     // 6: fracgpu.v1.RenewLeaseRequest
-	(*RenewLeaseResponse)(nil),    // 7: fracgpu.v1.RenewLeaseResponse
-	(*ReleaseLeaseRequest)(nil),   // 8: fracgpu.v1.ReleaseLeaseRequest
-	(*ReleaseLeaseResponse)(nil),  // 9: fracgpu.v1.ReleaseLeaseResponse
-	(*GetStatusRequest)(nil),      // 10: fracgpu.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),     // 11: fracgpu.v1.GetStatusResponse
-	(*WatchEventsRequest)(nil),    // 12: fracgpu.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),   // 13: fracgpu.v1.WatchEventsResponse
-	(*Lease)(nil),                 // 14: fracgpu.v1.Lease
-	(*Device)(nil),                // 15: fracgpu.v1.Device
-	(*Process)(nil),               // 16: fracgpu.v1.Process
-	(*Gpu)(nil),                   // 17: fracgpu.v1.Gpu
-	(*Profile)(nil),               // 18: fracgpu.v1.Profile
-	(*Instance)(nil),              // 19: fracgpu.v1.Instance
-	(*Warning)(nil),               // 20: fracgpu.v1.Warning
-	(*Event)(nil),                 // 21: fracgpu.v1.Event
-	nil,                           // 22: fracgpu.v1.Lease.EnvEntry
-	(*durationpb.Duration)(nil),   // 23: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
+	(*AttachLeaseRequest)(nil),    // 2: fracgpu.v1.AttachLeaseRequest
+	(*AttachLeaseResponse)(nil),   // 3: fracgpu.v1.AttachLeaseResponse
+	(*GetLeaseRequest)(nil),       // 4: fracgpu.v1.GetLeaseRequest
+	(*GetLeaseResponse)(nil),      // 5: fracgpu.v1.GetLeaseResponse
+	(*ListLeasesRequest)(nil),     // 6: fracgpu.v1.ListLeasesRequest
+	(*ListLeasesResponse)(nil),    // 7: fracgpu.v1.ListLeasesResponse
+	(*RenewLeaseRequest)(nil),     // 8: fracgpu.v1.RenewLeaseRequest
+	(*RenewLeaseResponse)(nil),    // 9: fracgpu.v1.RenewLeaseResponse
+	(*ReleaseLeaseRequest)(nil),   // 10: fracgpu.v1.ReleaseLeaseRequest
+	(*ReleaseLeaseResponse)(nil),  // 11: fracgpu.v1.ReleaseLeaseResponse
+	(*GetStatusRequest)(nil),      // 12: fracgpu.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),     // 13: fracgpu.v1.GetStatusResponse
+	(*WatchEventsRequest)(nil),    // 14: fracgpu.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),   // 15: fracgpu.v1.WatchEventsResponse
+	(*Lease)(nil),                 // 16: fracgpu.v1.Lease
+	(*Device)(nil),                // 17: fracgpu.v1.Device
+	(*Process)(nil),               // 18: fracgpu.v1.Process
+	(*Gpu)(nil),                   // 19: fracgpu.v1.Gpu
+	(*Profile)(nil),               // 20: fracgpu.v1.Profile
+	(*Instance)(nil),              // 21: fracgpu.v1.Instance
+	(*Warning)(nil),               // 22: fracgpu.v1.Warning
+	(*Event)(nil),                 // 23: fracgpu.v1.Event
+	nil,                           // 24: fracgpu.v1.Lease.EnvEntry
+	(*durationpb.Duration)(nil),   // 25: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
 }
 var file_fracgpu_v1_fracgpu_proto_depIdxs = []int32{
-	23, // 0: fracgpu.v1.CreateLeaseRequest.ttl:type_name -> google.protobuf.Duration
-	14, // 1: fracgpu.v1.CreateLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	14, // 2: fracgpu.v1.GetLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	14, // 3: fracgpu.v1.ListLeasesResponse.leases:type_name -> fracgpu.v1.Lease
-	23, // 4: fracgpu.v1.RenewLeaseRequest.ttl:type_name -> google.protobuf.Duration
-	14, // 5: fracgpu.v1.RenewLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	14, // 6: fracgpu.v1.ReleaseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	17, // 7: fracgpu.v1.GetStatusResponse.gpus:type_name -> fracgpu.v1.Gpu
-	20, // 8: fracgpu.v1.GetStatusResponse.warnings:type_name -> fracgpu.v1.Warning
-	21, // 9: fracgpu.v1.WatchEventsResponse.event:type_name -> fracgpu.v1.Event
-	24, // 10: fracgpu.v1.Lease.created_at:type_name -> google.protobuf.Timestamp
-	24, // 11: fracgpu.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
-	15, // 12: fracgpu.v1.Lease.devices:type_name -> fracgpu.v1.Device
-	22, // 13: fracgpu.v1.Lease.env:type_name -> fracgpu.v1.Lease.EnvEntry
-	16, // 14: fracgpu.v1.Lease.processes:type_name -> fracgpu.v1.Process
-	18, // 15: fracgpu.v1.Gpu.profiles:type_name -> fracgpu.v1.Profile
-	19, // 16: fracgpu.v1.Gpu.instances:type_name -> fracgpu.v1.Instance
-	16, // 17: fracgpu.v1.Gpu.unleased_processes:type_name -> fracgpu.v1.Process
-	24, // 18: fracgpu.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 19: fracgpu.v1.LeaseService.CreateLease:input_type -> fracgpu.v1.CreateLeaseRequest
-	2,  // 20: fracgpu.v1.LeaseService.GetLease:input_type -> fracgpu.v1.GetLeaseRequest
-	4,  // 21: fracgpu.v1.LeaseService.ListLeases:input_type -> fracgpu.v1.ListLeasesRequest
-	6,  // 22: fracgpu.v1.LeaseService.RenewLease:input_type -> fracgpu.v1.RenewLeaseRequest
-	8,  // 23: fracgpu.v1.LeaseService.ReleaseLease:input_type -> fracgpu.v1.ReleaseLeaseRequest
-	10, // 24: fracgpu.v1.LeaseService.GetStatus:input_type -> fracgpu.v1.GetStatusRequest
-	12, // 25: fracgpu.v1.LeaseService.WatchEvents:input_type -> fracgpu.v1.WatchEventsRequest
-	1,  // 26: fracgpu.v1.LeaseService.CreateLease:output_type -> fracgpu.v1.CreateLeaseResponse
-	3,  // 27: fracgpu.v1.LeaseService.GetLease:output_type -> fracgpu.v1.GetLeaseResponse
-	5,  // 28: fracgpu.v1.LeaseService.ListLeases:output_type -> fracgpu.v1.ListLeasesResponse
-	7,  // 29: fracgpu.v1.LeaseService.RenewLease:output_type -> fracgpu.v1.RenewLeaseResponse
-	9,  // 30: fracgpu.v1.LeaseService.ReleaseLease:output_type -> fracgpu.v1.ReleaseLeaseResponse
-	11, // 31: fracgpu.v1.LeaseService.GetStatus:output_type -> fracgpu.v1.GetStatusResponse
-	13, // 32: fracgpu.v1.LeaseService.WatchEvents:output_type -> fracgpu.v1.WatchEventsResponse
-	26, // [26:33] is the sub-list for method output_type
-	19, // [19:26] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	25, // 0: fracgpu.v1.CreateLeaseRequest.ttl:type_name -> google.protobuf.Duration
+	16, // 1: fracgpu.v1.CreateLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	16, // 2: fracgpu.v1.CreateLeaseResponse.leases:type_name -> fracgpu.v1.Lease
+	16, // 3: fracgpu.v1.AttachLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	16, // 4: fracgpu.v1.GetLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	16, // 5: fracgpu.v1.ListLeasesResponse.leases:type_name -> fracgpu.v1.Lease
+	25, // 6: fracgpu.v1.RenewLeaseRequest.ttl:type_name -> google.protobuf.Duration
+	16, // 7: fracgpu.v1.RenewLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	16, // 8: fracgpu.v1.ReleaseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	19, // 9: fracgpu.v1.GetStatusResponse.gpus:type_name -> fracgpu.v1.Gpu
+	22, // 10: fracgpu.v1.GetStatusResponse.warnings:type_name -> fracgpu.v1.Warning
+	23, // 11: fracgpu.v1.WatchEventsResponse.event:type_name -> fracgpu.v1.Event
+	26, // 12: fracgpu.v1.Lease.created_at:type_name -> google.protobuf.Timestamp
+	26, // 13: fracgpu.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
+	17, // 14: fracgpu.v1.Lease.devices:type_name -> fracgpu.v1.Device
+	24, // 15: fracgpu.v1.Lease.env:type_name -> fracgpu.v1.Lease.EnvEntry
+	18, // 16: fracgpu.v1.Lease.processes:type_name -> fracgpu.v1.Process
+	20, // 17: fracgpu.v1.Gpu.profiles:type_name -> fracgpu.v1.Profile
+	21, // 18: fracgpu.v1.Gpu.instances:type_name -> fracgpu.v1.Instance
+	18, // 19: fracgpu.v1.Gpu.unleased_processes:type_name -> fracgpu.v1.Process
+	26, // 20: fracgpu.v1.Event.time:type_name -> google.protobuf.Timestamp
+	0,  // 21: fracgpu.v1.LeaseService.CreateLease:input_type -> fracgpu.v1.CreateLeaseRequest
+	2,  // 22: fracgpu.v1.LeaseService.AttachLease:input_type -> fracgpu.v1.AttachLeaseRequest
+	4,  // 23: fracgpu.v1.LeaseService.GetLease:input_type -> fracgpu.v1.GetLeaseRequest
+	6,  // 24: fracgpu.v1.LeaseService.ListLeases:input_type -> fracgpu.v1.ListLeasesRequest
+	8,  // 25: fracgpu.v1.LeaseService.RenewLease:input_type -> fracgpu.v1.RenewLeaseRequest
+	10, // 26: fracgpu.v1.LeaseService.ReleaseLease:input_type -> fracgpu.v1.ReleaseLeaseRequest
+	12, // 27: fracgpu.v1.LeaseService.GetStatus:input_type -> fracgpu.v1.GetStatusRequest
+	14, // 28: fracgpu.v1.LeaseService.WatchEvents:input_type -> fracgpu.v1.WatchEventsRequest
+	1,  // 29: fracgpu.v1.LeaseService.CreateLease:output_type -> fracgpu.v1.CreateLeaseResponse
+	3,  // 30: fracgpu.v1.LeaseService.AttachLease:output_type -> fracgpu.v1.AttachLeaseResponse
+	5,  // 31: fracgpu.v1.LeaseService.GetLease:output_type -> fracgpu.v1.GetLeaseResponse
+	7,  // 32: fracgpu.v1.LeaseService.ListLeases:output_type -> fracgpu.v1.ListLeasesResponse
+	9,  // 33: fracgpu.v1.LeaseService.RenewLease:output_type -> fracgpu.v1.RenewLeaseResponse
+	11, // 34: fracgpu.v1.LeaseService.ReleaseLease:output_type -> fracgpu.v1.ReleaseLeaseResponse
+	13, // 35: fracgpu.v1.LeaseService.GetStatus:output_type -> fracgpu.v1.GetStatusResponse
+	15, // 36: fracgpu.v1.LeaseService.WatchEvents:output_type -> fracgpu.v1.WatchEventsResponse
+	29, // [29:37] is the sub-list for method output_type
+	21, // [21:29] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_fracgpu_v1_fracgpu_proto_init() }
@@ -1901,7 +2062,7 @@ func file_fracgpu_v1_fracgpu_proto_init() {
 	if File_fracgpu_v1_fracgpu_proto != nil {
 		return
 	}
-	file_fracgpu_v1_fracgpu_proto_msgTypes[2].OneofWrappers = []any{
+	file_fracgpu_v1_fracgpu_proto_msgTypes[4].OneofWrappers = []any{
 		(*GetLeaseRequest_Id)(nil),
 		(*GetLeaseRequest_RequestId)(nil),
 	}
@@ -1911,7 +2072,7 @@ func file_fracgpu_v1_fracgpu_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fracgpu_v1_fracgpu_proto_rawDesc), len(file_fracgpu_v1_fracgpu_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	LeaseService_CreateLease_FullMethodName  = "/fracgpu.v1.LeaseService/CreateLease"
+	LeaseService_AttachLease_FullMethodName  = "/fracgpu.v1.LeaseService/AttachLease"
 	LeaseService_GetLease_FullMethodName     = "/fracgpu.v1.LeaseService/GetLease"
 	LeaseService_ListLeases_FullMethodName   = "/fracgpu.v1.LeaseService/ListLeases"
 	LeaseService_RenewLease_FullMethodName   = "/fracgpu.v1.LeaseService/RenewLease"
@@ -41,6 +42,9 @@ const (
 type LeaseServiceClient interface {
 	// CreateLease answers once the share is ready to use. Cancelling the call gives the share back.
 	CreateLease(ctx context.Context, in *CreateLeaseRequest, opts ...grpc.CallOption) (*CreateLeaseResponse, error)
+	// AttachLease puts the calling process on a bound lease: it gets the lease's cgroup, and the lease
+	// lasts as long as it or a descendant lives. A process that leaves children behind calls it again before it exits.
+	AttachLease(ctx context.Context, in *AttachLeaseRequest, opts ...grpc.CallOption) (*AttachLeaseResponse, error)
 	// GetLease returns one lease, also while it is being prepared and after it has ended.
 	GetLease(ctx context.Context, in *GetLeaseRequest, opts ...grpc.CallOption) (*GetLeaseResponse, error)
 	// ListLeases returns the leases that hold room.
@@ -68,6 +72,16 @@ func (c *leaseServiceClient) CreateLease(ctx context.Context, in *CreateLeaseReq
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CreateLeaseResponse)
 	err := c.cc.Invoke(ctx, LeaseService_CreateLease_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaseServiceClient) AttachLease(ctx context.Context, in *AttachLeaseRequest, opts ...grpc.CallOption) (*AttachLeaseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AttachLeaseResponse)
+	err := c.cc.Invoke(ctx, LeaseService_AttachLease_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -151,6 +165,9 @@ type LeaseService_WatchEventsClient = grpc.ServerStreamingClient[WatchEventsResp
 type LeaseServiceServer interface {
 	// CreateLease answers once the share is ready to use. Cancelling the call gives the share back.
 	CreateLease(context.Context, *CreateLeaseRequest) (*CreateLeaseResponse, error)
+	// AttachLease puts the calling process on a bound lease: it gets the lease's cgroup, and the lease
+	// lasts as long as it or a descendant lives. A process that leaves children behind calls it again before it exits.
+	AttachLease(context.Context, *AttachLeaseRequest) (*AttachLeaseResponse, error)
 	// GetLease returns one lease, also while it is being prepared and after it has ended.
 	GetLease(context.Context, *GetLeaseRequest) (*GetLeaseResponse, error)
 	// ListLeases returns the leases that hold room.
@@ -176,6 +193,9 @@ type UnimplementedLeaseServiceServer struct{}
 
 func (UnimplementedLeaseServiceServer) CreateLease(context.Context, *CreateLeaseRequest) (*CreateLeaseResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateLease not implemented")
+}
+func (UnimplementedLeaseServiceServer) AttachLease(context.Context, *AttachLeaseRequest) (*AttachLeaseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AttachLease not implemented")
 }
 func (UnimplementedLeaseServiceServer) GetLease(context.Context, *GetLeaseRequest) (*GetLeaseResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetLease not implemented")
@@ -230,6 +250,24 @@ func _LeaseService_CreateLease_Handler(srv interface{}, ctx context.Context, dec
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(LeaseServiceServer).CreateLease(ctx, req.(*CreateLeaseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LeaseService_AttachLease_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AttachLeaseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).AttachLease(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_AttachLease_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).AttachLease(ctx, req.(*AttachLeaseRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -345,6 +383,10 @@ var LeaseService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CreateLease",
 			Handler:    _LeaseService_CreateLease_Handler,
+		},
+		{
+			MethodName: "AttachLease",
+			Handler:    _LeaseService_AttachLease_Handler,
 		},
 		{
 			MethodName: "GetLease",

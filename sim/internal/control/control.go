@@ -37,17 +37,27 @@ type Injection struct {
 // Visible asks which devices CUDA would show.
 type Visible struct{ Variable *string }
 
+// VisibleFromEnvironment asks about this process's CUDA_VISIBLE_DEVICES.
+func VisibleFromEnvironment() Visible {
+	if variable, set := os.LookupEnv("CUDA_VISIBLE_DEVICES"); set {
+		return Visible{Variable: &variable}
+	}
+	return Visible{}
+}
+
 // Open creates a context for the caller, which lasts as long as the connection.
 type Open struct {
-	Device    string
-	MemoryMiB int
-	Busy      int
+	Device               string
+	MemoryMiB            int
+	Busy                 int
+	MPSClient, MPSServer bool
 }
 
 // Device is one visible device.
 type Device struct {
-	UUID  string
-	Nodes []string
+	UUID          string
+	Nodes         []string
+	SingleUserMPS bool
 }
 
 // Response answers a Request.
@@ -78,6 +88,7 @@ func Dial() (*Conn, error) {
 	if root := os.Getenv("FRACGPU_ROOT"); root != "" {
 		addresses = append(addresses, filepath.Join(root, SocketPath))
 	}
+	addresses = append(addresses, filepath.Join(os.Args[0], "../../..", SocketPath)) // run as <root>/usr/bin/NAME
 	for _, ancestor := range proc.Lineage(os.Getppid()) {
 		addresses = append(addresses, AbstractAddress(ancestor.PID))
 	}

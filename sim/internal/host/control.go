@@ -72,7 +72,7 @@ func (h *host) answer(v *visitor, request control.Request) (response control.Res
 		response.State = &state
 	case request.Visible != nil:
 		for _, device := range h.Visible(request.Visible.Variable) {
-			response.Devices = append(response.Devices, control.Device{UUID: device.UUID(), Nodes: device.Nodes()})
+			response.Devices = append(response.Devices, control.Device{UUID: device.UUID(), Nodes: device.Nodes(), SingleUserMPS: device.Card.Faults.SingleUserMPS})
 		}
 	case request.Open != nil:
 		err = h.open(v, *request.Open)
@@ -85,7 +85,10 @@ func (h *host) open(v *visitor, request control.Open) error {
 	if len(devices) == 0 {
 		return machine.ErrNoDevice
 	}
-	context := &machine.Context{Device: devices[0], Process: v.process, MemoryMiB: request.MemoryMiB, Busy: request.Busy}
+	context := &machine.Context{
+		Device: devices[0], Process: v.process, MemoryMiB: request.MemoryMiB, Busy: request.Busy,
+		MPSClient: request.MPSClient, MPSServer: request.MPSServer,
+	}
 	if err := context.Open(); err != nil {
 		return err
 	}

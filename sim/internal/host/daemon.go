@@ -74,8 +74,11 @@ func (h *host) reboot() error {
 	h.Lock()
 	for _, card := range h.Cards {
 		for _, context := range card.Contexts {
-			_ = context.Process.Signal(syscall.SIGKILL)
+			if !context.MPSServer {
+				_ = context.Process.Signal(syscall.SIGKILL)
+			}
 		}
+		_ = signalMPS(syscall.SIGKILL)(card, nil)
 	}
 	err := h.Reboot()
 	h.Unlock()

@@ -3,7 +3,9 @@ package host
 import (
 	"errors"
 	"os"
+	"slices"
 
+	"github.com/fracgpu/fracgpu/sim/internal/mps"
 	"github.com/fracgpu/fracgpu/sim/internal/shim"
 )
 
@@ -29,9 +31,13 @@ func (h *host) driverOnOffer() driver {
 
 func (h *host) loadDriver(version string) error {
 	h.Driver = version
-	err := h.WriteTree()
-	if linkErr := os.Link(h.Path(stagedLibrary), h.Path(libraryDir+"/"+libraryName)); !errors.Is(linkErr, os.ErrExist) {
-		err = errors.Join(err, linkErr)
+	versioned := "libnvidia-ml.so." + version
+	errs := []error{
+		h.WriteTree(),
+		os.Symlink("fracgpu-sim", h.Path(programDir+"/"+mps.ControlProgram)),
+		os.Symlink("fracgpu-sim", h.Path(programDir+"/"+mps.ServerProgram)),
+		os.Link(h.Path(stagedLibrary), h.Path(libraryDir+"/"+versioned)),
+		os.Symlink(versioned, h.Path(libraryDir+"/"+libraryName)),
 	}
-	return err
+	return errors.Join(slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, os.ErrExist) })...)
 }

@@ -3,10 +3,13 @@ package host
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
+	"github.com/fracgpu/fracgpu/internal/proc"
 	"github.com/fracgpu/fracgpu/internal/share"
 	"github.com/fracgpu/fracgpu/sim/internal/control"
 	"github.com/fracgpu/fracgpu/sim/internal/machine"
@@ -44,7 +47,12 @@ func faults() []fault {
 		flag("display", "the card drives a display", func(f *machine.Faults) { f.Display = true }),
 		flag("hide-profiles", "the driver lists MIG profiles only while MIG is on", func(f *machine.Faults) { f.HiddenProfiles = true }),
 		{usage: "error FUNCTION", help: "the next call of that NVML function fails", onCard: failNext},
-		{usage: "clear", help: "take all of these back", onCard: func(card *machine.Card, _ []string) error { card.Heal(); return nil }},
+		{usage: "clear", help: "take those back", onCard: func(card *machine.Card, _ []string) error { card.Heal(); return nil }},
+
+		flag("single-user-mps", "the driver's MPS has no multi-user mode", func(f *machine.Faults) { f.SingleUserMPS = true }),
+		{usage: "mps-kill", help: "the MPS control daemon dies", onCard: signalMPS(syscall.SIGKILL)},
+		{usage: "mps-hang", help: "it stops answering", onCard: signalMPS(syscall.SIGSTOP)},
+		{usage: "mps-fault", help: "one of its clients has a fatal fault", onCard: signalMPS(syscall.SIGUSR1)},
 
 		{usage: "instance PROFILE", help: "another tool turns MIG on and creates an instance", onCard: createInstance},
 		{usage: "destroy-instances", help: "another tool destroys the card's idle instances", onCard: destroyInstances},
@@ -102,6 +110,18 @@ func (h *host) inject(injection control.Injection) error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// signalMPS signals the control daemons whose servers are on the card.
+func signalMPS(signal syscall.Signal) func(*machine.Card, []string) error {
+	return func(card *machine.Card, _ []string) error {
+		for _, context := range card.Contexts {
+			if line := proc.Lineage(context.Process.PID); context.MPSServer && len(line) > 1 && line[1].PID != os.Getpid() {
+				_ = line[1].Signal(signal)
+			}
+		}
+		return nil
+	}
 }
 
 func failNext(card *machine.Card, args []string) error {

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/fracgpu/fracgpu/internal/hostpath"
 	"github.com/fracgpu/fracgpu/sim/internal/control"
@@ -86,6 +87,11 @@ func Run(options Options, command []string) (int, error) {
 		return 0, err
 	}
 	defer h.children.endAll()
+	go func() {
+		for range time.Tick(100 * time.Millisecond) {
+			h.FollowCgroups()
+		}
+	}()
 	if options.Daemon {
 		if err := h.startDaemon(); err != nil {
 			return 0, err

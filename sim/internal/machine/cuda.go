@@ -25,9 +25,10 @@ type Device struct {
 // Context is one process's hold on a device.
 type Context struct {
 	Device
-	Process   proc.ID
-	MemoryMiB int
-	Busy      int // percent
+	Process              proc.ID
+	MemoryMiB            int
+	Busy                 int // percent
+	MPSClient, MPSServer bool
 }
 
 // UUID returns the device's UUID.
@@ -102,8 +103,14 @@ func (d Device) Memory() (totalMiB, reservedMiB, usedMiB int) {
 
 // Open creates a context and allocates its memory.
 func (c *Context) Open() error {
-	if c.Card.Exclusive && len(c.Card.Contexts) > 0 {
+	// To the card, all of a server's clients are that one server.
+	if c.Card.Exclusive && !c.MPSClient && len(c.Card.Contexts) > 0 {
 		return ErrBusy
+	}
+	for cgroup, limit := range c.Card.CgroupLimits {
+		if inCgroup(cgroup, c.Process) && uint64(c.Card.CgroupUseMiB(cgroup)+c.MemoryMiB)<<20 > limit.Hard {
+			return ErrOutOfMemory
+		}
 	}
 	if total, reserved, used := c.Memory(); used+c.MemoryMiB > total-reserved {
 		return ErrOutOfMemory

@@ -56,6 +56,7 @@ type Card struct {
 	Exclusive              bool // compute mode EXCLUSIVE_PROCESS
 	Instances              []*Instance
 	Contexts               []*Context
+	CgroupLimits           map[string]CgroupLimit
 	Faults                 Faults
 }
 
@@ -68,6 +69,7 @@ type Faults struct {
 	LeakedHandle   bool          // GPU instances cannot be destroyed
 	Display        bool
 	HiddenProfiles bool           // an old driver, which lists profiles only with MIG on
+	SingleUserMPS  bool           // an old driver, whose MPS has no multi-user mode
 	Failures       map[string]int // how many more calls of a function fail
 }
 
@@ -132,7 +134,7 @@ func (m *Machine) Reboot() error {
 		// Ampere keeps its mode, and a pending one takes effect. Hopper and later forget it.
 		card.MIGEnabled = card.MIGPending && card.Architecture < spec.Hopper
 		card.MIGPending, card.Exclusive = card.MIGEnabled, false
-		card.Instances, card.Contexts = nil, nil
+		card.Instances, card.Contexts, card.CgroupLimits = nil, nil, nil
 		lasting := Faults{ResetRequired: card.Faults.ResetRequired, HiddenProfiles: card.Faults.HiddenProfiles, Display: card.Faults.Display}
 		card.Heal()
 		card.Faults = lasting

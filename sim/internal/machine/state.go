@@ -23,6 +23,7 @@ type CardState struct {
 	ComputeMode string          `json:"compute_mode"`
 	Instances   []InstanceState `json:"instances"`
 	Processes   []ProcessState  `json:"processes"`
+	MPSServers  []ProcessState  `json:"mps_servers"`
 }
 
 // InstanceState is one GPU instance of a State.
@@ -39,6 +40,7 @@ type ProcessState struct {
 	PID       int    `json:"pid"`
 	MemoryMiB int    `json:"memory_mib"`
 	Device    string `json:"device"`
+	MPS       bool   `json:"mps"`
 }
 
 // State takes a snapshot.
@@ -53,7 +55,7 @@ func (m *Machine) State() State {
 func (c *Card) state() CardState {
 	state := CardState{
 		Index: c.Index, UUID: c.UUID, Name: c.Name, MIGEnabled: c.MIGEnabled, MIGPending: c.MIGPending,
-		ComputeMode: "default", Instances: []InstanceState{}, Processes: []ProcessState{},
+		ComputeMode: "default", Instances: []InstanceState{}, Processes: []ProcessState{}, MPSServers: []ProcessState{},
 	}
 	if c.Exclusive {
 		state.ComputeMode = "exclusive_process"
@@ -68,7 +70,11 @@ func (c *Card) state() CardState {
 	}
 	slices.SortFunc(state.Instances, func(a, b InstanceState) int { return cmp.Compare(a.Start, b.Start) })
 	for _, context := range c.Contexts {
-		state.Processes = append(state.Processes, ProcessState{PID: context.Process.PID, MemoryMiB: context.MemoryMiB, Device: context.UUID()})
+		list := &state.Processes
+		if context.MPSServer {
+			list = &state.MPSServers
+		}
+		*list = append(*list, ProcessState{PID: context.Process.PID, MemoryMiB: context.MemoryMiB, Device: context.UUID(), MPS: context.MPSClient})
 	}
 	return state
 }

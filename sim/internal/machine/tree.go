@@ -23,12 +23,13 @@ func (m *Machine) Write(path, content string, mode fs.FileMode) error {
 
 // boot lays out afresh what does not survive a reboot.
 func (m *Machine) boot() error {
-	for _, dir := range []string{"dev", "proc", "sys"} {
+	for _, dir := range []string{"dev", "proc", "sys", "run/cdi", "run/fracgpu/mps", "run/fracgpu/cards"} {
 		if err := os.RemoveAll(m.Path(dir)); err != nil {
 			return err
 		}
 	}
-	return errors.Join(m.Write("proc/sys/kernel/random/boot_id", newUUID()+"\n", 0o444), m.WriteTree())
+	return errors.Join(m.Write("proc/sys/kernel/random/boot_id", newUUID()+"\n", 0o444),
+		m.Write(cgroupMount+"/cgroup.controllers", "memory pids\n", 0o444), m.WriteTree())
 }
 
 // WriteTree shows the cards in /sys and, once a driver is loaded, in /dev and /proc.
@@ -51,6 +52,7 @@ func (m *Machine) WriteTree() error {
 		for _, node := range []string{"nvidiactl", "nvidia-uvm", "nvidia-uvm-tools"} {
 			write("dev/"+node, "", 0o666)
 		}
+		write("proc/devices", "Character devices:\n195 nvidia\n508 nvidia-uvm\n511 nvidia-caps\n", 0o444)
 		write("proc/driver/nvidia/version", "NVRM version: NVIDIA UNIX x86_64 Kernel Module  "+m.Driver+"\n", 0o444)
 	}
 	return errors.Join(errs...)

@@ -35,8 +35,8 @@ func init() {
 		"nvmlDeviceGetNvLinkState":            {on: onCard, answer: linkState},
 		"nvmlDeviceGetNvLinkRemotePciInfo_v2": {on: onCard, answer: linkRemote},
 
-		"nvmlDeviceGetComputeRunningProcesses_v3":    processList(func(*machine.Context) bool { return true }),
-		"nvmlDeviceGetMPSComputeRunningProcesses_v3": processList(func(*machine.Context) bool { return false }),
+		"nvmlDeviceGetComputeRunningProcesses_v3":    processList(func(c *machine.Context) bool { return !c.MPSClient }),
+		"nvmlDeviceGetMPSComputeRunningProcesses_v3": processList(func(c *machine.Context) bool { return c.MPSClient }),
 		"nvmlDeviceGetGraphicsRunningProcesses_v3":   processList(func(*machine.Context) bool { return false }),
 	})
 }
@@ -85,9 +85,9 @@ func computeCapability(c *call) machine.Code {
 }
 
 type pciInfo struct {
-	legacyBusID                                [16]byte
-	domain, bus, device, deviceID, subsystemID uint32
-	busID                                      [32]byte
+	legacyBusID                      [16]byte
+	_, bus, _, deviceID, subsystemID uint32
+	busID                            [32]byte
 }
 
 func pciOf(card *machine.Card, busID string) pciInfo {

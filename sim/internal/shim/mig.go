@@ -61,8 +61,8 @@ func setMIGMode(c *call) machine.Code {
 type engines [5]uint32
 
 type profileFigures struct {
-	id, p2p, slices, max, sms uint32
-	_                         engines
+	id, _, slices, max, sms uint32
+	_                       engines
 }
 
 func profileOfEnum(c *call) (spec.Profile, profileFigures, machine.Code) {

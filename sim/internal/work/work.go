@@ -2,14 +2,19 @@
 package work
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"os"
+	"os/signal"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/fracgpu/fracgpu/sim/internal/control"
 	"github.com/fracgpu/fracgpu/sim/internal/machine"
+	"github.com/fracgpu/fracgpu/sim/internal/mps"
 )
 
 // Job is what the program does.
@@ -17,10 +22,14 @@ type Job struct {
 	MemoryMiB int
 	Busy      int           // percent
 	Duration  time.Duration // 0 means until it is signalled
+	Stubborn  bool          // it ignores SIGTERM, and lives on after an MPS error
 }
 
 // Run takes the memory on the first visible device and holds it.
 func Run(job Job) error {
+	if job.Stubborn {
+		signal.Ignore(syscall.SIGTERM)
+	}
 	host, err := control.Dial()
 	if err != nil {
 		return err
@@ -30,20 +39,46 @@ func Run(job Job) error {
 	if err != nil {
 		return err
 	}
-	device := devices[0].UUID
-	if _, err := host.Ask(control.Request{Open: &control.Open{Device: device, MemoryMiB: job.MemoryMiB, Busy: job.Busy}}); err != nil {
+	open := control.Open{Device: devices[0].UUID, MemoryMiB: job.MemoryMiB, Busy: job.Busy}
+	conns := []*control.Conn{host}
+	// A program that cannot reach MPS runs without it, and is not told.
+	if daemon, err := mps.Dial(); err == nil {
+		defer daemon.Close()
+		join := mps.Join{MemoryMiB: job.MemoryMiB, Busy: job.Busy, MemoryLimit: os.Getenv("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT")}
+		if open.Device, err = mps.Exchange(daemon, mps.Message{Join: &join}); err != nil {
+			return err
+		}
+		open.MPSClient, conns = true, append(conns, daemon)
+		idle := func() { _ = daemon.Send(mps.Message{Idle: true}) }
+		defer idle()
+		go finishWorkOnSignal(idle)
+	}
+	if _, err := host.Ask(control.Request{Open: &open}); err != nil {
 		return err
 	}
-	fmt.Printf("pid %d holds %d MiB on %s\n", os.Getpid(), job.MemoryMiB, device)
-	return hold(job, host)
+	fmt.Printf("pid %d holds %d MiB on %s\n", os.Getpid(), job.MemoryMiB, open.Device)
+	err = hold(job, conns...)
+	if err != nil && job.Stubborn {
+		return errors.Join(err, hold(job))
+	}
+	return err
+}
+
+// finishWorkOnSignal does what NVIDIA asks of an MPS client: it lets its work drain before it dies.
+func finishWorkOnSignal(idle func()) {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGINT)
+	if !signal.Ignored(syscall.SIGTERM) {
+		signal.Notify(signals, syscall.SIGTERM)
+	}
+	received := (<-signals).(syscall.Signal)
+	idle()
+	os.Exit(128 + int(received))
 }
 
 // visible returns the devices that the environment names and whose nodes this user can open.
 func visible(host *control.Conn) ([]control.Device, error) {
-	var query control.Visible
-	if variable, set := os.LookupEnv("CUDA_VISIBLE_DEVICES"); set {
-		query.Variable = &variable
-	}
+	query := control.VisibleFromEnvironment()
 	response, err := host.Ask(control.Request{Visible: &query})
 	if err != nil {
 		return nil, err
@@ -70,12 +105,8 @@ func hold(job Job, conns ...*control.Conn) error {
 			failed <- errors.New(failure.Error)
 		}()
 	}
-	var done <-chan time.Time
-	if job.Duration > 0 {
-		done = time.After(job.Duration)
-	}
 	select {
-	case <-done:
+	case <-time.After(cmp.Or(job.Duration, math.MaxInt64)):
 		return nil
 	case err := <-failed:
 		return err

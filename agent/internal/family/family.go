@@ -1,0 +1,104 @@
+// Package family follows the processes that a bound lease lasts for: its holder, and all that descend from it.
+package family
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/internal/proc"
+)
+
+// Tracker remembers each family, so that a child is still known after its parent has exited.
+// It is not safe for concurrent use.
+type Tracker struct {
+	families map[string]*family
+}
+
+type family struct {
+	holder  ledger.Holder
+	members map[proc.ID]int // uid
+}
+
+// Scan returns the families that have changed. A thorough scan also walks the process tree where a cgroup makes that needless.
+func (t *Tracker) Scan(bindings []ledger.Binding, thorough bool) []ledger.Family {
+	if t.families == nil {
+		t.families = map[string]*family{}
+	}
+	maps.DeleteFunc(t.families, func(lease string, _ *family) bool {
+		return !slices.ContainsFunc(bindings, func(b ledger.Binding) bool { return b.Lease == lease })
+	})
+	table := sync.OnceValue(func() proc.Table {
+		read, _ := proc.ReadTable()
+		return read
+	})
+	var changed []ledger.Family
+	for _, binding := range bindings {
+		f := t.families[binding.Lease]
+		fresh := f == nil || f.holder != binding.Holder
+		if fresh {
+			f = &family{holder: binding.Holder}
+			t.families[binding.Lease] = f
+		}
+		if members := f.find(binding, table, thorough); fresh || !maps.Equal(members, f.members) {
+			f.members = members
+			changed = append(changed, f.report(binding))
+		}
+	}
+	return changed
+}
+
+func (f *family) find(binding ledger.Binding, table func() proc.Table, thorough bool) map[proc.ID]int {
+	members := map[proc.ID]int{}
+	add := func(id proc.ID) {
+		if uid, known := f.members[id]; known && id.Alive() {
+			members[id] = uid
+		} else if uid, err := id.UID(); err == nil {
+			members[id] = uid
+		}
+	}
+	add(binding.Holder.ID)
+	if !binding.Holder.Attached {
+		return members
+	}
+	for _, id := range slices.AppendSeq(slices.Clone(binding.Orphans), maps.Keys(f.members)) {
+		add(id)
+	}
+	if binding.Holder.Cgroup != "" {
+		for _, pid := range pidsIn(binding.Holder.Cgroup) {
+			if info, err := proc.Find(pid); err == nil {
+				add(info.ID)
+			}
+		}
+	}
+	if binding.Holder.Cgroup == "" || thorough {
+		for _, id := range slices.Collect(maps.Keys(members)) {
+			for _, descendant := range table().Descendants(id.PID) {
+				add(descendant.ID)
+			}
+		}
+	}
+	if len(members) > 0 {
+		return members
+	}
+	// Before the lease is ended: an orphan that was born between two scans still has the lease's key.
+	for _, siblings := range table() {
+		for _, process := range siblings {
+			if process.Start >= binding.Holder.Start && proc.Getenv(process.PID, ledger.KeyVariable) == binding.Key {
+				add(process.ID)
+			}
+		}
+	}
+	return members
+}
+
+func (f *family) report(binding ledger.Binding) ledger.Family {
+	report := ledger.Family{Lease: binding.Lease, Holder: binding.Holder}
+	for id, uid := range f.members {
+		report.Members = append(report.Members, ledger.Member{ID: id, UID: uid})
+	}
+	slices.SortFunc(report.Members, func(a, b ledger.Member) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.PID, b.PID)) })
+	return report
+}

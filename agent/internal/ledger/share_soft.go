@@ -1,0 +1,246 @@
+package ledger
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/share"
+)
+
+// pool is the memory of one device, as the soft shares on it divide it.
+type pool struct {
+	isolation   Isolation
+	device      string
+	instance    int
+	capacityMiB int     // what can be shared out
+	overheadMiB int     // what each share takes beyond its own memory
+	fraction    float64 // of a physical card; 0 when unknown
+}
+
+func (p pool) holds(c claim) bool { return c.Instance == p.instance }
+
+// footprint returns what the request would take from the pool. A fraction includes its overhead, so that four quarters fit.
+func (p pool) footprint(w want) int {
+	if w.Share.MemoryMiB > 0 {
+		return w.Share.MemoryMiB + p.overheadMiB
+	}
+	return int(float64(p.capacityMiB)*w.Share.Fraction/p.fraction + 1e-6)
+}
+
+// free returns what neither leases nor strangers have of the pool.
+func (r *room) free(p pool) int {
+	free := p.capacityMiB
+	for _, c := range r.claims {
+		if p.holds(c) {
+			free -= c.MemoryMiB + c.OverheadMiB
+		}
+	}
+	for _, process := range r.strangers {
+		if process.Device == p.device {
+			free -= process.MemoryMiB
+		}
+	}
+	return free
+}
+
+func (r *room) tenantsOf(p pool) int {
+	return len(slices.DeleteFunc(slices.Clone(r.claims), func(c claim) bool { return !p.holds(c) }))
+}
+
+// softGrant sizes a share of the pool, or says why the pool does not have it.
+func (r *room) softGrant(p pool, w want, free int) (Grant, *obstacle) {
+	if r.facts.VGPU {
+		if why := vgpuTooSmall(r, w); why != nil {
+			return Grant{}, why
+		}
+	}
+	footprint := p.footprint(w)
+	switch {
+	case footprint <= p.overheadMiB:
+		return Grant{}, blocked("needs %s for a context alone, which leaves nothing of so small a share", share.FormatSize(p.overheadMiB))
+	case footprint > free && free == p.capacityMiB:
+		return Grant{}, blocked("has only %s usable", share.FormatSize(free-p.overheadMiB))
+	case footprint > free:
+		return Grant{}, blocked("has %s free", share.FormatSize(max(free-p.overheadMiB, 0)))
+	}
+	part := float64(footprint) / float64(p.capacityMiB)
+	grant := Grant{
+		Isolation: p.isolation, MemoryMiB: footprint - p.overheadMiB, OverheadMiB: p.overheadMiB,
+		Fraction: round4(cmp.Or(w.Share.Fraction, part*p.fraction)), EnforcedBy: ByWatchdog,
+	}
+	if p.isolation == MPS {
+		grant.EnforcedBy, grant.ComputePercent = ByMPS, cmp.Or(w.ComputePercent, int(math.Ceil(100*part-0.01)), 1)
+	}
+	return grant, nil
+}
+
+// cardOffer offers a share of the card itself. The fullest card that holds it wins, and a card that could do MIG is opened last.
+func (r *room) cardOffer(p pool, w want, free int) ([]offer, *obstacle) {
+	if why := cmp.Or(r.forbids(p.isolation), r.cannotBecome(false, w)); why != nil {
+		return nil, why
+	}
+	if len(r.claims) > 0 && r.claims[0].Isolation != p.isolation {
+		return nil, r.describeClaims()
+	}
+	grant, why := r.softGrant(p, w, free)
+	if why != nil {
+		return nil, why
+	}
+	o := r.offerOfCard(grant)
+	if o.rank.cost = r.free(p) - grant.MemoryMiB; r.free(p) < grant.MemoryMiB {
+		o.rank.cost = math.MaxInt32 - o.rank.cost // oversubscribed: last, and there the emptiest
+	} else if len(r.claims) == 0 && r.facts.MIGCapable {
+		o.rank.cost += 1 << 24
+	}
+	return []offer{o}, nil
+}
+
+// timesliceSharing lets processes take turns on a card, with their memory watched.
+type timesliceSharing struct{}
+
+func (r *room) timeslicePool() pool {
+	return pool{isolation: Timeslice, device: r.UUID, capacityMiB: r.facts.UsableMiB, fraction: r.facts.Fraction}
+}
+
+func (timesliceSharing) offers(r *room, w want) ([]offer, *obstacle) {
+	p, settings := r.timeslicePool(), r.config.Timeslice
+	free := r.free(p)
+	if settings.Oversubscribe {
+		free = p.capacityMiB
+	}
+	offers, why := r.cardOffer(p, w, free)
+	switch {
+	case why != nil:
+		return nil, why
+	case w.ComputePercent > 0:
+		return nil, blocked("cannot limit the compute of a time-slice")
+	case r.tenantsOf(p) >= settings.Replicas:
+		return nil, blocked("has all of its %d time-slices leased", settings.Replicas)
+	}
+	return offers, nil
+}
+
+func (timesliceSharing) crowded(r *room, _ Grant) bool {
+	return len(r.strangers) > 0 && !r.config.Timeslice.Oversubscribe && r.free(r.timeslicePool()) < 0
+}
+
+// mpsSharing makes shares the clients of an MPS server, on a card or in an instance.
+type mpsSharing struct{}
+
+func (r *room) mpsPool(device string, memoryMiB int, fraction float64) pool {
+	settings := r.config.MPS
+	return pool{
+		isolation: MPS, device: device, fraction: fraction,
+		capacityMiB: memoryMiB - int(settings.ServerOverhead), overheadMiB: int(settings.ContextOverhead),
+	}
+}
+
+func (r *room) instancePool(profile gpu.Profile, serial int, device string) pool {
+	memorySlices, _ := r.state.Profiles.Slices()
+	p := r.mpsPool(device, profile.MemoryMiB, float64(profile.Size)/float64(memorySlices))
+	p.instance = serial
+	return p
+}
+
+func (c *card) lacksMPS() *obstacle {
+	switch {
+	case c.facts.VGPU:
+		return blocked("is a vGPU, on which MPS is not known to work")
+	case !c.facts.VoltaOrNewer:
+		return blocked("is older than Volta, whose MPS has no limits")
+	case !c.state.MPSInstalled:
+		return blocked("has no MPS: nvidia-cuda-mps-control is not installed")
+	}
+	return nil
+}
+
+func (mpsSharing) offers(r *room, w want) ([]offer, *obstacle) {
+	if why := r.lacksMPS(); why != nil {
+		return nil, why
+	}
+	if w.devices() > 1 {
+		return nil, blocked("cannot give one lease several MPS shares, as a process reaches only one MPS daemon")
+	}
+	var inInstance *obstacle
+	if wantsMIG, _ := r.wantsMIG(); w.Isolation == MPS && r.forbids(MIG) == nil && (r.state.MIG || wantsMIG) {
+		var offers []offer
+		if offers, inInstance = r.sharedInstanceOffers(w); len(offers) > 0 {
+			return offers, nil
+		}
+	}
+	p := r.mpsPool(r.UUID, r.facts.UsableMiB, r.facts.Fraction)
+	offers, why := r.cardOffer(p, w, r.free(p))
+	if why = cmp.Or(why, r.outOfClients(p)); why != nil {
+		return nil, cmp.Or(inInstance, why)
+	}
+	return offers, nil
+}
+
+// outOfClients keeps a client's place for every lease, also for one that has not started its process yet.
+func (r *room) outOfClients(p pool) *obstacle {
+	clients := 0
+	for _, c := range r.claims {
+		if p.holds(c) {
+			clients += max(c.processes, 1)
+		}
+	}
+	if limit := r.config.MPS.MaxClients; clients >= limit {
+		return blocked("has all of its %d MPS clients in use", limit)
+	}
+	return nil
+}
+
+// sharedInstanceOffers fills the instances that are shared already before it takes another.
+func (r *room) sharedInstanceOffers(w want) ([]offer, *obstacle) {
+	var offers []offer
+	for _, c := range r.claims {
+		in := findInstance(r.instances, c.Instance)
+		if c.Isolation != MPS || in == nil {
+			continue
+		}
+		profile, _ := r.state.Profiles.ByID(in.ProfileID)
+		p := r.instancePool(profile, in.Serial, c.Device)
+		if grant, why := r.softGrant(p, w, r.free(p)); why == nil && r.outOfClients(p) == nil {
+			grant.Instance, grant.Unit, grant.Profile, grant.Device = c.Instance, c.Unit, c.Profile, c.Device
+			offers = append(offers, offer{grant: grant, rank: rank{cost: r.free(p)}})
+		}
+	}
+	if len(offers) > 0 {
+		return offers, nil
+	}
+	memorySlices, _ := r.state.Profiles.Slices()
+	grants := map[string]Grant{}
+	offers, why := r.instanceOffers(w, func(profile gpu.Profile) bool {
+		p := r.instancePool(profile, -1, "")
+		grant, why := r.softGrant(p, w, p.capacityMiB)
+		grants[profile.Name.String()] = grant
+		return why == nil && (profile.Size < memorySlices || r.fixed != nil || r.config.HandsOff)
+	})
+	for i := range offers {
+		place, grant := offers[i].grant, grants[offers[i].grant.Profile]
+		grant.Instance, grant.Unit, grant.Profile, grant.Device = place.Instance, place.Unit, place.Profile, place.Device
+		offers[i].grant = grant
+	}
+	return offers, why
+}
+
+func (mpsSharing) crowded(r *room, grant Grant) bool {
+	if grant.Instance != 0 {
+		return r.strangerIn(findInstance(r.instances, grant.Instance)) && r.tenantsOf(pool{instance: grant.Instance}) == 1
+	}
+	return len(r.strangers) > 0 && r.free(r.mpsPool(r.UUID, r.facts.UsableMiB, 1)) < 0
+}
+
+// largestSoftShare returns the most memory that one soft share of the card could have now.
+func (r *room) largestSoftShare(w want) int {
+	onCard := r.mpsPool(r.UUID, r.facts.UsableMiB, 1)
+	for _, p := range []pool{onCard, r.timeslicePool()} {
+		w.Share = share.Share{MemoryMiB: r.free(p) - p.overheadMiB}
+		if offers, _ := r.offersOf(p.isolation, w); w.Share.MemoryMiB > 0 && len(offers) > 0 {
+			return w.Share.MemoryMiB
+		}
+	}
+	return 0
+}

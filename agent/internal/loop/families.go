@@ -1,0 +1,76 @@
+package loop
+
+import (
+	"context"
+	"log/slog"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/fracgpu/fracgpu/agent/internal/family"
+	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+)
+
+const familyInterval = 300 * time.Millisecond
+
+// FollowFamilies tells the ledger which processes each bound lease has, until ctx ends.
+func (l *Loop) FollowFamilies(ctx context.Context) {
+	for {
+		made := l.cgroups().Made() // before the leases are read, so that a new cgroup is never taken for a dead lease's
+		bindings, err := l.scanFamilies(ctx, false)
+		if err != nil {
+			return
+		}
+		for _, lease := range made {
+			if !slices.ContainsFunc(bindings, func(b ledger.Binding) bool { return b.Lease == lease }) {
+				l.cgroups().Remove(lease)
+			}
+		}
+		time.Sleep(familyInterval)
+	}
+}
+
+func (l *Loop) cgroups() family.Cgroups {
+	return family.Cgroups{Root: l.host.Root, Links: filepath.Join(l.host.RunDir, "cgroups")}
+}
+
+func (l *Loop) scanFamilies(ctx context.Context, thorough bool) ([]ledger.Binding, error) {
+	l.scanning.Lock() // reports must reach the ledger in the order in which they were made
+	defer l.scanning.Unlock()
+	bindings, err := Read(ctx, l, (*ledger.Ledger).Bindings)
+	for _, report := range l.families.Scan(bindings, thorough) {
+		l.Post(report)
+	}
+	return bindings, err
+}
+
+// Attach puts the caller, and all that it will start, on a lease.
+func (l *Loop) Attach(ctx context.Context, caller ledger.Caller, id string) ([]ledger.LeaseView, error) {
+	type verdict struct {
+		lease    ledger.LeaseView
+		handsOff bool
+		refusal  *ledger.Refusal
+	}
+	v, err := Read(ctx, l, func(book *ledger.Ledger) (v verdict) {
+		v.lease, v.refusal = book.MayAttach(id, caller)
+		v.handsOff = book.Config().HandsOff
+		return v
+	})
+	if err != nil {
+		return nil, err
+	} else if v.refusal != nil {
+		return nil, v.refusal
+	}
+	cgroup := v.lease.Holder.Cgroup
+	if v.lease.Holder.Attached {
+		// The holder is about to exit and leave children behind. This is the last moment at which they are its descendants.
+		_, _ = l.scanFamilies(ctx, true)
+	} else if !v.handsOff {
+		if cgroup, err = l.cgroups().Confine(ctx, v.lease, caller.Process); err != nil {
+			slog.Warn("the lease gets no cgroup; its processes are followed by descent", "lease", id, "error", err)
+		}
+	}
+	return l.Call(ctx, func(ticket ledger.Ticket) ledger.Event {
+		return ledger.Attach{Ticket: ticket, Caller: caller, ID: id, Cgroup: cgroup}
+	})
+}

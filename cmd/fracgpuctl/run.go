@@ -1,0 +1,139 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+)
+
+const runsAnnotation = "runs"
+
+func (a *app) runCommand() *cobra.Command {
+	request := &fracgpuv1.CreateLeaseRequest{BindToCaller: true}
+	var command *cobra.Command
+	command = &cobra.Command{
+		Use:   "run SHARE [flags] -- CMD...",
+		Short: "Hold a share for as long as a command runs",
+		Long:  "Hold a share for as long as a command and its children run.\n\n" + shareHelp,
+		Example: `  fracgpuctl run 6GiB -- python serve.py
+  fracgpuctl run 1g.10gb --replicas 4 -- sh -c 'python sweep.py --seed $FRACGPU_REPLICA'`,
+		Annotations: map[string]string{runsAnnotation: "true"},
+		Args: func(command *cobra.Command, args []string) error {
+			if dash := command.ArgsLenAtDash(); dash < 1 || dash > 2 || dash == len(args) {
+				return errors.New("usage: fracgpuctl run SHARE [flags] -- CMD [ARG...]")
+			}
+			return nil
+		},
+		ValidArgsFunction: a.completeShares,
+		RunE: a.action(func(ctx context.Context, args []string) error {
+			dash := command.ArgsLenAtDash()
+			if err := setShare(request, args[:dash]); err != nil {
+				return err
+			}
+			if _, err := exec.LookPath(args[dash]); err != nil {
+				return err
+			}
+			granted, err := a.acquire(ctx, request)
+			switch {
+			case err != nil:
+				return err
+			case request.GetDryRun():
+				return a.showGranted(granted.GetLease())
+			case request.GetReplicas() == 0:
+				return a.supervise(granted.GetLease().GetId(), args[dash:], func() error { return nil })
+			}
+			return a.runReplicas(granted.GetLeases(), args[dash:])
+		}),
+	}
+	a.requestFlags(command, request)
+	command.Flags().Var(positiveFlag{into: &request.Replicas}, "replicas", "start `N` copies, each on its own share, all or none")
+	return command
+}
+
+// Each replica has a supervisor of its own, since a lease's family is all that descends from one process.
+// A supervisor writes a byte to its first extra file once it is attached, and starts on reading one from its second.
+const readyFile, startFile = 3, 4
+
+func (a *app) replicaCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "supervise-replica ID -- CMD...", Hidden: true, Args: cobra.MinimumNArgs(2),
+		Annotations: map[string]string{runsAnnotation: "true"},
+		RunE: a.action(func(_ context.Context, args []string) error {
+			return a.supervise(args[0], args[1:], func() error {
+				ready, start := os.NewFile(readyFile, "ready"), os.NewFile(startFile, "start")
+				defer start.Close()
+				_, _ = ready.Write([]byte{1})
+				ready.Close()
+				if _, err := start.Read(make([]byte, 1)); err != nil {
+					return errors.New("not started, since another replica could not be")
+				}
+				return nil
+			})
+		}),
+	}
+}
+
+// runReplicas starts all copies or none, and exits with the status of the first that failed.
+func (a *app) runReplicas(leases []*fracgpuv1.Lease, argv []string) error {
+	signals := make(chan os.Signal, 8)
+	signal.Notify(signals, relayed...)
+	supervisors, err := a.startSupervisors(leases, argv)
+	go func() {
+		for received := range signals {
+			for _, supervisor := range supervisors {
+				relay(received.(syscall.Signal), func(s syscall.Signal) { _ = supervisor.Process.Signal(s) })
+			}
+		}
+	}()
+	status := 0
+	for _, supervisor := range supervisors {
+		if _ = supervisor.Wait(); status == 0 {
+			status = exitStatusOf(supervisor.ProcessState)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return exitError{status: status}
+}
+
+func (a *app) startSupervisors(leases []*fracgpuv1.Lease, argv []string) (supervisors []*exec.Cmd, err error) {
+	readyOut, readyIn, readyErr := os.Pipe()
+	startOut, startIn, startErr := os.Pipe()
+	self, selfErr := os.Executable()
+	if err := errors.Join(readyErr, startErr, selfErr); err != nil {
+		return nil, err
+	}
+	defer startIn.Close()
+	for index, lease := range leases {
+		supervisor := exec.Command(self, slices.Concat([]string{"supervise-replica", "--socket", a.socket, lease.GetId(), "--"}, argv)...)
+		supervisor.Env = append(os.Environ(), "FRACGPU_REPLICA="+strconv.Itoa(index), "FRACGPU_REPLICAS="+strconv.Itoa(len(leases)))
+		supervisor.Stdout, supervisor.Stderr, supervisor.ExtraFiles = os.Stdout, os.Stderr, []*os.File{readyIn, startOut}
+		if index == 0 {
+			supervisor.Stdin = os.Stdin
+		}
+		if err := supervisor.Start(); err != nil {
+			return supervisors, err
+		}
+		supervisors = append(supervisors, supervisor)
+	}
+	readyIn.Close()
+	for attached := range leases {
+		if _, err := readyOut.Read(make([]byte, 1)); err != nil {
+			return supervisors, fmt.Errorf("only %d of %d replicas could be started, so none was", attached, len(leases))
+		}
+	}
+	_, err = startIn.WriteString(strings.Repeat("1", len(leases)))
+	return supervisors, err
+}

@@ -1,0 +1,1 @@
+policy: {grace_period: 200ms}

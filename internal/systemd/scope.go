@@ -1,0 +1,107 @@
+// Package systemd talks to the host's service manager.
+package systemd
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	sddbus "github.com/coreos/go-systemd/v22/dbus"
+	"github.com/godbus/dbus/v5"
+)
+
+// Manager is the systemd of the host under Root.
+type Manager struct{ Root string }
+
+// Running reports whether the host was booted with systemd.
+func (m Manager) Running() bool {
+	info, err := os.Stat(filepath.Join(m.Root, "run/systemd/system"))
+	return err == nil && info.IsDir()
+}
+
+// connect takes systemd's own socket where it may, which works without a bus, and else the system bus.
+func (m Manager) connect(ctx context.Context) (*sddbus.Conn, error) {
+	through := func(socket string, bus bool) (*sddbus.Conn, error) {
+		return sddbus.NewConnection(func() (*dbus.Conn, error) {
+			conn, err := dbus.Dial("unix:path="+dbus.EscapeBusAddressValue(filepath.Join(m.Root, socket)), dbus.WithContext(ctx))
+			if err != nil {
+				return nil, err
+			}
+			if err = conn.Auth([]dbus.Auth{dbus.AuthExternal(strconv.Itoa(os.Getuid()))}); err == nil && bus {
+				err = conn.Hello()
+			}
+			if err != nil {
+				conn.Close()
+				return nil, err
+			}
+			return conn, nil
+		})
+	}
+	conn, err := through("run/systemd/private", false)
+	if err != nil {
+		conn, err = through("run/dbus/system_bus_socket", true)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("connecting to systemd: %w", err)
+	}
+	return conn, nil
+}
+
+// start runs one job, and waits for its result.
+func (m Manager) start(ctx context.Context, unit string, job func(*sddbus.Conn, chan<- string) (int, error)) error {
+	conn, err := m.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	done := make(chan string, 1)
+	if _, err := job(conn, done); err != nil {
+		return fmt.Errorf("starting %s: %w", unit, err)
+	}
+	select {
+	case <-ctx.Done():
+		return fmt.Errorf("starting %s: %w", unit, ctx.Err())
+	case result := <-done:
+		if result != "done" {
+			return fmt.Errorf("starting %s: %s", unit, result)
+		}
+	}
+	return nil
+}
+
+// Scope is a transient unit around a process that already runs.
+type Scope struct {
+	Name, Description string
+	Slice             string // empty for systemd's default
+	PID               int
+	Devices           []string // when set, the only GPU nodes that it may open
+}
+
+// A closed device policy shuts out all but a few pseudo-devices. These are what jobs need besides their GPU.
+var otherDevices = []string{"char-pts", "/dev/ptmx", "/dev/fuse", "/dev/net/tun", "/dev/kvm", "char-infiniband_verbs", "/dev/infiniband/rdma_cm", "/dev/gdrdrv", "char-nvidia-fs"}
+
+// StartScope moves the process into a new scope, which systemd removes when it is empty.
+func (m Manager) StartScope(ctx context.Context, scope Scope) error {
+	properties := []sddbus.Property{
+		sddbus.PropDescription(scope.Description), sddbus.PropPids(uint32(scope.PID)),
+		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
+	}
+	if scope.Slice != "" {
+		properties = append(properties, sddbus.PropSlice(scope.Slice))
+	}
+	if len(scope.Devices) > 0 {
+		type allowance struct{ Path, Rights string }
+		var allowed []allowance
+		for _, device := range append(scope.Devices, otherDevices...) {
+			allowed = append(allowed, allowance{device, "rw"})
+		}
+		properties = append(properties,
+			sddbus.Property{Name: "DevicePolicy", Value: dbus.MakeVariant("closed")},
+			sddbus.Property{Name: "DeviceAllow", Value: dbus.MakeVariant(allowed)})
+	}
+	return m.start(ctx, scope.Name, func(conn *sddbus.Conn, done chan<- string) (int, error) {
+		return conn.StartTransientUnitContext(ctx, scope.Name, "fail", properties, done)
+	})
+}

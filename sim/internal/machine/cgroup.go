@@ -1,0 +1,78 @@
+package machine
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/fracgpu/fracgpu/internal/proc"
+)
+
+const cgroupMount = "sys/fs/cgroup"
+
+// CgroupLimit is the driver's limit on one cgroup's use of a card, in bytes.
+type CgroupLimit struct{ Soft, Hard uint64 }
+
+func listedIn(cgroup string) (text string, pids []int) {
+	raw, _ := os.ReadFile(filepath.Join(cgroup, "cgroup.procs"))
+	for word := range strings.FieldsSeq(string(raw)) {
+		if pid, err := strconv.Atoi(word); err == nil {
+			pids = append(pids, pid)
+		}
+	}
+	return string(raw), pids
+}
+
+// inCgroup counts descendants too, since the file follows a fork only a moment later.
+func inCgroup(cgroup string, process proc.ID) bool {
+	_, pids := listedIn(cgroup)
+	return slices.ContainsFunc(proc.Lineage(process.PID), func(ancestor proc.Info) bool { return slices.Contains(pids, ancestor.PID) })
+}
+
+// CgroupUseMiB sums what a cgroup's processes hold on the card.
+func (c *Card) CgroupUseMiB(cgroup string) int {
+	used := 0
+	for _, context := range c.Contexts {
+		if inCgroup(cgroup, context.Process) {
+			used += context.MemoryMiB
+		}
+	}
+	return used
+}
+
+// FollowCgroups does for the simulated cgroup.procs files what a kernel does: children join, and the dead leave.
+// It needs no lock.
+func (m *Machine) FollowCgroups() {
+	var table proc.Table
+	_ = filepath.WalkDir(m.Path(cgroupMount), func(dir string, entry fs.DirEntry, err error) error {
+		before, pids := listedIn(dir)
+		if err != nil || !entry.IsDir() || len(pids) == 0 {
+			return nil
+		}
+		if table == nil {
+			table, _ = proc.ReadTable()
+		}
+		var members []int
+		for _, pid := range pids {
+			if _, err := proc.Find(pid); err == nil {
+				members = append(members, pid)
+			}
+			for _, descendant := range table.Descendants(pid) {
+				members = append(members, descendant.PID)
+			}
+		}
+		slices.Sort(members)
+		after := ""
+		for _, pid := range slices.Compact(members) {
+			after += fmt.Sprintln(pid)
+		}
+		if draft := filepath.Join(dir, ".procs"); after != before && os.WriteFile(draft, []byte(after), 0o644) == nil {
+			_ = os.Rename(draft, filepath.Join(dir, "cgroup.procs"))
+		}
+		return nil
+	})
+}

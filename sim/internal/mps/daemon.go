@@ -1,0 +1,278 @@
+package mps
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+
+	"github.com/fracgpu/fracgpu/internal/proc"
+	"github.com/fracgpu/fracgpu/sim/internal/control"
+)
+
+const maxClients = 60
+
+// daemon is a control daemon. It runs one server at a time.
+type daemon struct {
+	sync.Mutex
+	changed       *sync.Cond
+	pipes, device string
+	v3, multiUser bool
+	quit          chan struct{}
+
+	defaults   limits // for the next server
+	server     *server
+	serverName string
+	namespaces map[string]*namespace
+}
+
+type limits struct{ memoryMiB, threads int }
+
+type server struct {
+	limits
+	pid, uid int
+	stdin    io.Closer
+	faulted  bool
+	clients  []*client
+}
+
+type namespace struct {
+	limits
+	name     string
+	listener net.Listener
+}
+
+type client struct {
+	conn      *control.Conn
+	pid       int
+	busy      bool
+	namespace *namespace
+}
+
+func serve(args []string) error {
+	d := &daemon{pipes: os.Getenv("CUDA_MPS_PIPE_DIRECTORY"), quit: make(chan struct{}, 1), namespaces: map[string]*namespace{}}
+	d.changed = sync.NewCond(d)
+	if err := d.configure(args); err != nil {
+		return err
+	}
+	if other, err := Dial(); err == nil {
+		other.Close()
+		return errors.New("an instance of this daemon is already running")
+	}
+	faults := make(chan os.Signal, 1)
+	signal.Notify(faults, syscall.SIGUSR1) // how the host injects a client's fatal fault
+	pidFile := filepath.Join(d.pipes, ControlProgram+".pid")
+	listener, err := d.listen(d.pipes, nil)
+	if err := cmp.Or(err, os.WriteFile(pidFile, fmt.Appendln(nil, os.Getpid()), 0o644)); err != nil {
+		return err
+	}
+	defer os.Remove(pidFile)
+	defer listener.Close()
+	fmt.Println(readyLine)
+	for {
+		select {
+		case <-d.quit:
+			return nil
+		case <-faults:
+			d.Lock()
+			d.fault()
+			d.Unlock()
+		}
+	}
+}
+
+func (d *daemon) configure(args []string) error {
+	host, err := control.Dial()
+	if err != nil {
+		return err
+	}
+	defer host.Close()
+	query := control.VisibleFromEnvironment()
+	visible, visibleErr := host.Ask(control.Request{Visible: &query})
+	state, stateErr := host.Ask(control.Request{State: true})
+	if err := errors.Join(visibleErr, stateErr); err != nil {
+		return err
+	}
+	if len(visible.Devices) == 0 || d.pipes == "" {
+		return errors.New("the simulated MPS needs a visible device and CUDA_MPS_PIPE_DIRECTORY")
+	}
+	d.device = visible.Devices[0].UUID
+	hasV3 := state.State.Driver >= "615"
+	for i := 0; i < len(args); i++ {
+		switch arg := args[i]; {
+		case arg == "-f":
+		case arg == "-p" && hasV3 && i+1 < len(args):
+			i++
+			d.v3 = args[i] == "3"
+		case visible.Devices[0].SingleUserMPS:
+			return fmt.Errorf("unknown option %s", arg)
+		case arg == "-M" || arg == "-multiuser-server" || (arg == "-m" && hasV3):
+			d.multiUser = true
+		default:
+			return fmt.Errorf("unknown option %s", arg)
+		}
+	}
+	return nil
+}
+
+func (d *daemon) listen(dir string, space *namespace) (net.Listener, error) {
+	socket := filepath.Join(dir, "control")
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return nil, err
+	}
+	_ = os.Remove(socket)
+	listener, err := net.Listen("unix", socket)
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			go d.converse(control.Wrap(conn), space)
+		}
+	}()
+	return listener, os.Chmod(socket, 0o666)
+}
+
+func (d *daemon) converse(conn *control.Conn, space *namespace) {
+	defer conn.Close()
+	peer, err := proc.Peer(conn.Conn)
+	if err != nil {
+		return
+	}
+	self := &client{conn: conn, pid: int(peer.Pid), namespace: space}
+	defer d.leave(self)
+	for {
+		var message Message
+		if conn.Receive(&message) != nil {
+			return
+		}
+		var answer Answer
+		d.Lock()
+		switch {
+		case message.Idle:
+			self.busy = false
+			d.Unlock()
+			continue
+		case message.Join != nil:
+			answer.Output, err = d.device, d.join(self, int(peer.Uid), *message.Join)
+		case peer.Uid != 0 && int(peer.Uid) != os.Getuid():
+			err = errors.New("permission denied")
+		default:
+			answer.Output, err = d.command(message)
+		}
+		if err != nil {
+			answer.Error = err.Error()
+		}
+		_ = conn.Send(answer)
+		d.Unlock()
+		if err == nil && len(message.Command) == 1 && (message.Command[0] == "quit" || message.Command[0] == "-q") {
+			d.quit <- struct{}{}
+		}
+	}
+}
+
+func (d *daemon) startServer(uid int) error {
+	if d.server != nil {
+		return nil
+	}
+	process, stdin, err := spawn(ServerProgram, append(os.Environ(), "CUDA_VISIBLE_DEVICES="+d.device), nil)
+	if err != nil {
+		return err
+	}
+	s := &server{limits: d.defaults, pid: process.Process.Pid, uid: uid, stdin: stdin}
+	d.server = s
+	go func() {
+		_ = process.Wait()
+		d.Lock()
+		defer d.Unlock()
+		s.failClients("the MPS server has gone")
+		if d.server == s {
+			d.server = nil
+		}
+		d.changed.Broadcast()
+	}()
+	return nil
+}
+
+func (d *daemon) stopServer() {
+	for s := d.server; s != nil && d.server == s; d.changed.Wait() {
+		s.stdin.Close()
+	}
+}
+
+func (s *server) failClients(why string) {
+	for _, c := range s.clients {
+		c.busy = false
+		_ = c.conn.Send(Answer{Error: why})
+	}
+}
+
+// fault fails every client. The server takes no new one until they have all exited.
+func (d *daemon) fault() {
+	if s := d.server; s != nil && len(s.clients) > 0 {
+		s.faulted = true
+		s.failClients("an illegal memory access was encountered")
+	}
+}
+
+func (d *daemon) join(c *client, uid int, join Join) error {
+	// Without multi-user mode one uid has the server, and another waits until that one's clients are done.
+	for !d.multiUser && d.server != nil && d.server.uid != uid {
+		if len(d.server.clients) == 0 {
+			d.stopServer()
+		} else {
+			d.changed.Wait()
+		}
+	}
+	if err := d.startServer(uid); err != nil {
+		return err
+	}
+	caps := []int{d.server.memoryMiB, d.limitIn(join.MemoryLimit)}
+	if c.namespace != nil {
+		caps = append(caps, c.namespace.memoryMiB)
+	}
+	switch {
+	case d.server.faulted:
+		return errors.New("MPS server is not ready to accept new MPS client requests")
+	case len(d.server.clients) >= maxClients:
+		return errors.New("MPS server has reached its maximum number of clients")
+	case slices.ContainsFunc(caps, func(mib int) bool { return mib > 0 && join.MemoryMiB > mib }): // per process, not in sum
+		return errors.New("out of memory")
+	}
+	c.busy, d.server.clients = join.Busy > 0, append(d.server.clients, c)
+	return nil
+}
+
+// limitIn finds this device's limit in a list such as "0=1G,GPU-...=512M".
+func (d *daemon) limitIn(list string) int {
+	for entry := range strings.SplitSeq(list, ",") {
+		if device, size, _ := strings.Cut(entry, "="); device == "0" || device == d.device {
+			mib, _ := parseSize(size)
+			return mib
+		}
+	}
+	return 0
+}
+
+func (d *daemon) leave(c *client) {
+	d.Lock()
+	defer d.Unlock()
+	s := d.server
+	if s == nil || !slices.Contains(s.clients, c) {
+		return
+	}
+	s.clients = slices.DeleteFunc(s.clients, func(other *client) bool { return other == c })
+	if c.busy {
+		d.fault() // it was killed with work in flight; the guide says that this can corrupt the others
+	}
+	s.faulted = s.faulted && len(s.clients) > 0
+	d.changed.Broadcast()
+}

@@ -1,0 +1,135 @@
+// Package mps is the simulator's nvidia-cuda-mps-control and nvidia-cuda-mps-server.
+package mps
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/fracgpu/fracgpu/sim/internal/control"
+)
+
+// The programs' names.
+const (
+	ControlProgram = "nvidia-cuda-mps-control"
+	ServerProgram  = "nvidia-cuda-mps-server"
+)
+
+const serverMiB = 28
+
+// Message is what a program sends to the control daemon. It has one field set.
+type Message struct {
+	Command []string `json:",omitempty"`
+	V3      bool     `json:",omitempty"` // the command came as arguments
+	Join    *Join    `json:",omitempty"`
+	Idle    bool     `json:",omitempty"` // a client has no more work in flight
+}
+
+// Join is a CUDA program that wants to be a client.
+type Join struct {
+	MemoryMiB, Busy int
+	MemoryLimit     string // its CUDA_MPS_PINNED_DEVICE_MEM_LIMIT
+}
+
+// Answer is the daemon's reply. For a Join, Output is the server's device.
+type Answer struct{ Error, Output string }
+
+// Dial connects to the daemon that CUDA_MPS_PIPE_DIRECTORY names.
+func Dial() (*control.Conn, error) {
+	pipes := os.Getenv("CUDA_MPS_PIPE_DIRECTORY")
+	conn, err := net.Dial("unix", filepath.Join(pipes, "control"))
+	if err != nil || pipes == "" {
+		return nil, errors.New("cannot find MPS control daemon process")
+	}
+	return control.Wrap(conn), nil
+}
+
+// Exchange sends a message and waits for its answer.
+func Exchange(conn *control.Conn, message Message) (string, error) {
+	var answer Answer
+	if err := errors.Join(conn.Send(message), conn.Receive(&answer)); err != nil {
+		return "", errors.New("the MPS control daemon has gone")
+	} else if answer.Error != "" {
+		return "", errors.New(answer.Error)
+	}
+	return answer.Output, nil
+}
+
+// Control is nvidia-cuda-mps-control.
+func Control(args []string) error {
+	switch {
+	case slices.Contains(args, "-f"):
+		return serve(args)
+	case slices.Contains(args, "-d"):
+		args[slices.Index(args, "-d")] = "-f"
+		_, _, err := spawn(ControlProgram, os.Environ(), &syscall.SysProcAttr{Setsid: true}, args...)
+		return err
+	}
+	conn, err := Dial()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	send := func(message Message) error {
+		output, err := Exchange(conn, message)
+		fmt.Print(output)
+		return err
+	}
+	if len(args) > 0 {
+		return send(Message{Command: args, V3: true})
+	}
+	for lines := bufio.NewScanner(os.Stdin); lines.Scan() && err == nil; {
+		if words := strings.Fields(lines.Text()); len(words) > 0 {
+			err = send(Message{Command: words})
+		}
+	}
+	return err
+}
+
+const readyLine = "ready"
+
+// spawn starts this program under another name, and waits until it says that it is ready.
+func spawn(name string, env []string, attributes *syscall.SysProcAttr, args ...string) (*exec.Cmd, io.Closer, error) {
+	child := exec.Command(filepath.Join(os.Getenv("FRACGPU_ROOT"), "usr/bin", name), args...)
+	child.Env, child.SysProcAttr = env, attributes
+	stdin, _ := child.StdinPipe()
+	said, output, err := os.Pipe()
+	if err != nil {
+		return nil, nil, err
+	}
+	defer said.Close()
+	child.Stdout, child.Stderr = output, output
+	err = child.Start()
+	output.Close()
+	if err != nil {
+		return nil, nil, err
+	}
+	if line, _ := bufio.NewReader(said).ReadString('\n'); strings.TrimSpace(line) != readyLine {
+		_ = child.Wait()
+		return nil, nil, errors.New(strings.TrimSpace(line))
+	}
+	return child, stdin, nil
+}
+
+// Server is nvidia-cuda-mps-server. It holds a context for as long as its control daemon lives.
+func Server() error {
+	host, err := control.Dial()
+	if err != nil {
+		return err
+	}
+	defer host.Close()
+	if _, err := host.Ask(control.Request{Open: &control.Open{Device: os.Getenv("CUDA_VISIBLE_DEVICES"), MemoryMiB: serverMiB, MPSServer: true}}); err != nil {
+		return err
+	}
+	fmt.Println(readyLine)
+	_, err = io.Copy(io.Discard, os.Stdin)
+	return err
+}
