@@ -53,7 +53,8 @@ func run(ctx context.Context, opts options) error {
 	host := worker.Host{Root: opts.root, RunDir: filepath.Dir(opts.socket)}
 	events := loop.New(ledger.New(settings, stored, boot, seed), state, host)
 	cards := &survey{loop: events, host: host, done: make(chan struct{})}
-	api := server.New(events, cards.done)
+	drivers, ready := newDriverManager(opts, boot, events), make(chan struct{})
+	api := server.New(events, drivers, ready)
 
 	ctx, stop := context.WithCancel(ctx)
 	var running sync.WaitGroup
@@ -64,6 +65,13 @@ func run(ctx context.Context, opts options) error {
 		source.Watch(ctx, settings, hangups, func(next *config.Config, err error) {
 			events.Post(ledger.Configured{Config: next, Err: err})
 		})
+	})
+	running.Go(func() {
+		select {
+		case <-cards.done:
+			drivers.Run(ctx, sync.OnceFunc(func() { close(ready) }))
+		case <-ctx.Done():
+		}
 	})
 	go events.FollowFamilies(ctx)
 	go cards.run(ctx) // not waited for: it may be stuck in the driver

@@ -22,6 +22,7 @@ import (
 
 type options struct {
 	root, config, socket, stateDir string
+	driverEndpoint                 string
 	configOptional                 bool
 	handsOff, checkConfig          bool
 	logLevel                       slog.Level
@@ -60,6 +61,7 @@ func Main(args []string) int {
 	flags.StringVar(&opts.config, "config", hostpath.Config, "configuration file, reloaded when it changes")
 	flags.StringVar(&opts.socket, "socket", hostpath.Socket, "socket of the API")
 	flags.StringVar(&opts.stateDir, "state-dir", hostpath.StateDir, "folder of the state file")
+	flags.StringVar(&opts.driverEndpoint, "driver-endpoint", "", "the https `URL` of S3, where driver.endpoint names none")
 	flags.BoolVar(&opts.handsOff, "hands-off", false, "change no device or host setting; lease what is there")
 	flags.BoolVar(&opts.checkConfig, "check-config", false, "check the configuration and exit")
 	flags.TextVar(&opts.logLevel, "log-level", slog.LevelInfo, "the least `level` that is logged: debug, info, warn or error")
@@ -88,6 +90,9 @@ func (o *options) complete(flags *pflag.FlagSet) error {
 		}
 	})
 	o.configOptional = !flags.Changed("config") // a mistyped path must not pass for the defaults
+	if o.driverEndpoint != "" && !strings.HasPrefix(o.driverEndpoint, "https://") {
+		errs = append(errs, errors.New("--driver-endpoint must start with https://"))
+	}
 	var err error
 	o.root, err = filepath.Abs(cmp.Or(o.root, "/"))
 	errs = append(errs, err)

@@ -40,7 +40,7 @@ type survey struct {
 
 func (s *survey) run(ctx context.Context) {
 	s.update(func() {
-		s.silent, s.problem = map[int]error{}, hostWarning("no_driver", "the NVIDIA driver has not answered yet")
+		s.silent, s.problem = map[int]error{}, hostWarning(ledger.SlowDriver, "the NVIDIA driver has not answered yet")
 	})
 	patience := time.AfterFunc(surveyPatience, func() { s.update(func() { s.overdue = true }) })
 	defer patience.Stop()

@@ -10,14 +10,14 @@ import (
 
 	oci "github.com/opencontainers/runtime-spec/specs-go"
 	"tags.cncf.io/container-device-interface/pkg/cdi"
+
+	"github.com/fracgpu/fracgpu/internal/testneed"
 )
 
 func TestAContainerStartsFromALeasesDevice(t *testing.T) {
 	t.Parallel()
-	runc, busybox := needProgram(t, "runc"), needProgram(t, "busybox")
-	if os.Getuid() != 0 {
-		lack(t, "root")
-	}
+	runc, busybox := testneed.Program(t, "runc"), testneed.Program(t, "busybox")
+	testneed.Root(t)
 	h := startHost(t, "--gpus", "A30,L4")
 	registry := func() *cdi.Cache {
 		cache, err := cdi.NewCache(cdi.WithSpecDirs(h.getenv("FRACGPU_ROOT")+"/run/cdi"), cdi.WithAutoRefresh(false))

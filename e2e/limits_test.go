@@ -3,19 +3,18 @@ package e2e
 import (
 	"bytes"
 	"fmt"
-	"os"
 	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/fracgpu/fracgpu/internal/testneed"
 )
 
 // as runs a shell line as another user, in a process group of its own.
 func (h *testHost) as(uid uint32, line string) (*exec.Cmd, *bytes.Buffer) {
 	h.t.Helper()
-	if os.Getuid() != 0 {
-		lack(h.t, "root")
-	}
+	testneed.Root(h.t)
 	command, said := h.command("sh", "-c", line), &bytes.Buffer{}
 	command.Dir, command.Stdout, command.Stderr = "/", said, said
 	command.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uid, Gid: uid}, Setpgid: true}

@@ -5,10 +5,11 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"testing"
+
+	"github.com/fracgpu/fracgpu/internal/testneed"
 )
 
 // bin holds the programs, in a place where other users can run them.
@@ -42,25 +43,6 @@ func build() error {
 			return fmt.Errorf("%s: %w\n%s", command, err, said)
 		}
 	}
-	tools, _ := filepath.Abs("../.tools/conda/bin")
-	os.Setenv("PATH", bin+":"+os.Getenv("PATH")+":/usr/sbin:/sbin:"+tools)
+	os.Setenv("PATH", bin+":"+os.Getenv("PATH")+":/usr/sbin:/sbin:"+testneed.Tools())
 	return os.Chmod(bin, 0o755)
-}
-
-// lack skips a test that a newcomer's machine cannot run. In CI nothing may be lacking.
-func lack(t testing.TB, what string) {
-	t.Helper()
-	if os.Getenv("CI") != "" {
-		t.Fatalf("CI lacks %s", what)
-	}
-	t.Skipf("needs %s", what)
-}
-
-func needProgram(t testing.TB, name string) string {
-	t.Helper()
-	path, err := exec.LookPath(name)
-	if err != nil {
-		lack(t, name)
-	}
-	return path
 }

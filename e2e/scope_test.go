@@ -2,12 +2,13 @@ package e2e
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
 	"strings"
 	"testing"
 
 	"github.com/godbus/dbus/v5"
+
+	"github.com/fracgpu/fracgpu/internal/testneed"
 )
 
 // fakeSystemd answers the one call of systemd's manager that a scope needs, on a real bus.
@@ -34,10 +35,8 @@ func (s fakeSystemd) StartTransientUnit(name, _ string, properties []unitPropert
 
 func TestRunAsksSystemdForAScopeWithItsDevicesOnly(t *testing.T) {
 	t.Parallel()
-	busProgram := needProgram(t, "dbus-daemon")
-	if os.Getuid() != 0 {
-		lack(t, "root")
-	}
+	busProgram := testneed.Program(t, "dbus-daemon")
+	testneed.Root(t)
 	h := startHost(t, "--gpus", "2xA30")
 	root := h.getenv("FRACGPU_ROOT")
 	h.run("mkdir", "-p", root+"/run/systemd/system", root+"/run/dbus")

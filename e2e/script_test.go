@@ -14,6 +14,8 @@ import (
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/fracgpu/fracgpu/internal/testneed"
 )
 
 // TestScripts runs testdata/*/*.txtar. Beside testscript's own commands they have:
@@ -59,9 +61,9 @@ var scriptCommands = map[string]func(*testscript.TestScript, bool, []string){
 	"host": scriptHost,
 	"need": func(ts *testscript.TestScript, _ bool, args []string) {
 		if t := ts.Value("t").(testing.TB); args[0] != "root" {
-			needProgram(t, args[0])
-		} else if os.Getuid() != 0 {
-			lack(t, "root")
+			testneed.Program(t, args[0])
+		} else {
+			testneed.Root(t)
 		}
 	},
 	"exits": func(ts *testscript.TestScript, _ bool, args []string) {
@@ -111,7 +113,7 @@ var scriptCommands = map[string]func(*testscript.TestScript, bool, []string){
 	},
 }
 
-var hostVariables = []string{"PATH", "LD_LIBRARY_PATH", "FRACGPU_ROOT", "FRACGPU_SOCKET", "FRACGPU_METRICS_LISTEN", "FRACGPU_HANDS_OFF", "GORACE"}
+var hostVariables = []string{"PATH", "LD_LIBRARY_PATH", "FRACGPU_ROOT", "FRACGPU_SOCKET", "FRACGPU_METRICS_LISTEN", "FRACGPU_HANDS_OFF", "SSL_CERT_FILE", "GORACE"}
 
 func scriptEnv(ts *testscript.TestScript) []string {
 	var env []string

@@ -52,10 +52,18 @@ mps() {
 	show fracgpuctl run 6GiB -- sh -c 'for n in 1 2; do fracgpu-sim work --memory 4GiB --for 2s & sleep 0.2; done; wait'
 }
 
+vgpu() {
+	say 'A bare g6f.large has an eighth of an L4, and no driver. The daemon installs a supported one.'
+	show fracgpuctl driver status --wait
+	show fracgpuctl lease 512MiB
+	show fracgpuctl status
+}
+
 if [ $# -gt 0 ]; then
 	"$1"
 	exit
 fi
 fracgpu-sim host --gpus 8xA100-80GB --delays real --daemon -- "$0" mig
 fracgpu-sim host --gpus 1xL4 --daemon -- "$0" mps
+fracgpu-sim host --gpus 1xL4-3Q --cloud aws --driver none --daemon -- "$0" vgpu
 say 'Try it yourself: bin/fracgpu-sim host --gpus 8xA100-80GB --daemon'

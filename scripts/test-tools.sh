@@ -4,8 +4,8 @@ set -eu
 cd "$(dirname "$0")/.."
 tools=$PWD/.tools
 
-debian='util-linux dbus-daemon runc busybox-static'
-conda='nvidia-ml-py'
+debian='util-linux dbus-daemon runc busybox-static prometheus tmux'
+conda='nvidia-ml-py seaweedfs'
 
 missing=''
 for package in $debian; do
@@ -24,5 +24,6 @@ if [ "$(cat "$tools/conda/wanted" 2>/dev/null)" != "$conda" ]; then
 	# Only these go on the tests' PATH, not all that the packages bring along.
 	mkdir -p "$tools/conda/bin"
 	ln -s "$tools/env/bin/python" "$tools/conda/bin/nvml-python"
+	ln -s "$tools/env/bin/weed" "$tools/conda/bin/"
 	echo "$conda" >"$tools/conda/wanted"
 fi

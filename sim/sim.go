@@ -7,8 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -39,11 +42,24 @@ func Main(argv []string) int {
 	case mps.ServerProgram:
 		run = mps.Server
 	}
+	if slices.Contains(host.StandIns, name) {
+		run = func() error { return standIn(append([]string{name}, argv[1:]...)) }
+	}
 	if err := run(); err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", name, err)
 		return 1
 	}
 	return status
+}
+
+func standIn(argv []string) error {
+	response, err := control.Ask(control.Request{StandIn: argv})
+	if response.Hang { // like a build that is stuck in a child, which has left the process group
+		child := exec.Command("sleep", "86400")
+		child.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+		return child.Run()
+	}
+	return err
 }
 
 func hostCommand(status *int) *cobra.Command {
@@ -79,6 +95,7 @@ func hostCommand(status *int) *cobra.Command {
 	flags.SetInterspersed(false)
 	flags.StringVar(&cards, "gpus", "1xA100-80GB", "the cards, such as 8xA100-80GB,1xL4; or none")
 	flags.StringVar(&options.Driver, "driver", "580", "580, 615 or none")
+	flags.StringVar(&options.Cloud, "cloud", "", "aws, azure or vultr")
 	flags.StringVar(&delays, "delays", "none", "none, or real: 200ms to create an instance and 1s to destroy one")
 	flags.BoolVar(&options.Delays.Serial, "serial", false, "with real delays, the driver works on one card at a time")
 	flags.BoolVar(&options.Daemon, "daemon", false, "start fracgpud and wait until it is ready")

@@ -62,3 +62,12 @@ func drawBar(segments []segment, width int) string {
 	}
 	return string(bar)
 }
+
+// meter draws a part of a whole.
+func meter(part float64, width int) string {
+	filled := 0
+	if part > 0 {
+		filled = min(int(math.Round(part*float64(width))), width)
+	}
+	return "[" + strings.Repeat("#", filled) + strings.Repeat(".", width-filled) + "]"
+}

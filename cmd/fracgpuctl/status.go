@@ -65,10 +65,15 @@ func (h host) headline() string {
 func (h host) describe() string {
 	var out strings.Builder
 	fmt.Fprintln(&out, h.headline())
+	if h.GetDriver().GetDownloadMib() > 0 {
+		fmt.Fprintln(&out, describeStep(h.GetDriver()))
+	}
 	for _, card := range h.GetGpus() {
 		model := card.GetModel()
 		if fraction := card.GetFraction(); fraction > 0 && fraction < 1 {
 			model += fmt.Sprintf(", %.4g of a card", fraction)
+		} else if fraction == 0 {
+			model += ", an unknown part of a card"
 		}
 		fmt.Fprintf(&out, "\nGPU %d  %s  path %s: %s\n", card.GetIndex(), model, card.GetPath(), card.GetPathReason())
 		if !card.GetHealthy() {

@@ -116,6 +116,7 @@ type State struct {
 	MIG        bool
 	MIGPending bool // the mode after the next reset
 	Display    bool
+	Unlicensed bool     // a vGPU without a licence, which the driver throttles
 	Links      []string // bus ids at the far end of its NVLinks: cards or switches
 	Profiles   Profiles
 	Instances  []Instance

@@ -132,3 +132,14 @@ func (d *Device) Contexts() ([]Context, error) {
 	}
 	return contexts, nil
 }
+
+// Unlicensed reports whether the device needs a licence and has none.
+func (d *Device) Unlicensed() (bool, error) {
+	if !d.library.has("nvmlDeviceGetGridLicensableFeatures_v4") {
+		return false, nil
+	}
+	answer, result := d.handle.GetGridLicensableFeatures()
+	features := answer.GridLicensableFeatures[:min(int(answer.LicensableFeaturesCount), len(answer.GridLicensableFeatures))]
+	licensed := slices.ContainsFunc(features, func(f gonvml.GridLicensableFeature) bool { return f.FeatureState != 0 })
+	return result == gonvml.SUCCESS && answer.IsGridLicenseSupported != 0 && !licensed, optional("reading the licence", result)
+}

@@ -50,3 +50,14 @@ func FormatDuration(d time.Duration) string {
 	}
 	return d.Round(time.Second).String()
 }
+
+// Duration is a length of time such as 30m or 7d.
+type Duration struct{ time.Duration }
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (d *Duration) UnmarshalText(text []byte) (err error) {
+	d.Duration, err = ParseDuration(string(text))
+	return err
+}
+
+func (d Duration) String() string { return FormatDuration(d.Duration) }

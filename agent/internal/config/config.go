@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fracgpu/fracgpu/internal/driver"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/mig/layout"
 	"github.com/fracgpu/fracgpu/internal/share"
@@ -16,23 +17,25 @@ import (
 
 // Config is the configuration file, with the files that it names. It is never changed once loaded.
 type Config struct {
-	Mode      Mode       `yaml:"mode"`
-	HandsOff  bool       `yaml:"hands_off"`
-	GPUs      []Override `yaml:"gpus"`
-	MIG       MIG        `yaml:"mig"`
-	MPS       MPS        `yaml:"mps"`
-	Timeslice Timeslice  `yaml:"timeslice"`
-	Access    Access     `yaml:"access"`
-	Policy    Policy     `yaml:"policy"`
+	Mode      Mode            `yaml:"mode"`
+	HandsOff  bool            `yaml:"hands_off"`
+	GPUs      []Override      `yaml:"gpus"`
+	MIG       MIG             `yaml:"mig"`
+	MPS       MPS             `yaml:"mps"`
+	Timeslice Timeslice       `yaml:"timeslice"`
+	Driver    driver.Settings `yaml:"driver"`
+	Access    Access          `yaml:"access"`
+	Policy    Policy          `yaml:"policy"`
 }
 
 // Default returns the configuration of a host with no file.
 func Default() *Config {
 	return &Config{
 		Mode:      ModeAuto,
-		MIG:       MIG{KeepWarm: Duration{5 * time.Minute}},
+		MIG:       MIG{KeepWarm: lasting(5 * time.Minute)},
 		MPS:       MPS{ServerOverhead: 64, ContextOverhead: 300, MaxClients: 48},
 		Timeslice: Timeslice{Replicas: 4},
+		Driver:    driver.DefaultSettings(),
 		Access:    Access{AdminGroup: "fracgpu"},
 		Policy:    defaultPolicy(),
 	}
@@ -92,9 +95,9 @@ func (c *Config) ModeFor(card gpu.Card) Mode {
 // MIG is the mig section.
 type MIG struct {
 	Line       yamlfile.Line
-	LayoutFile string   `yaml:"layout_file"`
-	LayoutName string   `yaml:"layout"`
-	KeepWarm   Duration `yaml:"keep_warm"`
+	LayoutFile string         `yaml:"layout_file"`
+	LayoutName string         `yaml:"layout"`
+	KeepWarm   share.Duration `yaml:"keep_warm"`
 	Layout     layout.Layout
 }
 
@@ -141,13 +144,4 @@ type Access struct {
 	Groups     []string `yaml:"groups"` // who may lease; empty means everyone
 }
 
-// Duration is a length of time such as 30m or 7d.
-type Duration struct{ time.Duration }
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (d *Duration) UnmarshalText(text []byte) (err error) {
-	d.Duration, err = share.ParseDuration(string(text))
-	return err
-}
-
-func (d Duration) String() string { return share.FormatDuration(d.Duration) }
+func lasting(d time.Duration) share.Duration { return share.Duration{Duration: d} }

@@ -3,15 +3,17 @@ package config
 import (
 	"errors"
 	"time"
+
+	"github.com/fracgpu/fracgpu/internal/share"
 )
 
 // Policy is the policy section.
 type Policy struct {
-	DefaultTTL    Duration `yaml:"default_ttl"`
-	MaxTTL        Duration `yaml:"max_ttl"`
-	ExpiryWarning Duration `yaml:"expiry_warning"`
-	GracePeriod   Duration `yaml:"grace_period"`
-	Unleased      Unleased `yaml:"unleased"`
+	DefaultTTL    share.Duration `yaml:"default_ttl"`
+	MaxTTL        share.Duration `yaml:"max_ttl"`
+	ExpiryWarning share.Duration `yaml:"expiry_warning"`
+	GracePeriod   share.Duration `yaml:"grace_period"`
+	Unleased      Unleased       `yaml:"unleased"`
 }
 
 // Unleased is what becomes of a GPU process that has no lease.
@@ -30,10 +32,10 @@ func (u *Unleased) UnmarshalText(text []byte) error {
 
 func defaultPolicy() Policy {
 	return Policy{
-		DefaultTTL:    Duration{8 * time.Hour},
-		MaxTTL:        Duration{168 * time.Hour},
-		ExpiryWarning: Duration{5 * time.Minute},
-		GracePeriod:   Duration{10 * time.Second},
+		DefaultTTL:    lasting(8 * time.Hour),
+		MaxTTL:        lasting(168 * time.Hour),
+		ExpiryWarning: lasting(5 * time.Minute),
+		GracePeriod:   lasting(10 * time.Second),
 		Unleased:      AllowUnleased,
 	}
 }

@@ -105,6 +105,9 @@ func (c *card) sickness() string {
 // configure works out the card's mode and layout. A setting that the card cannot follow becomes a warning.
 func (c *card) configure(settings *config.Config) {
 	c.config, c.mode, c.rule, c.fixed, c.modeProblem = settings, settings.ModeFor(c.facts), nil, nil, ""
+	if c.facts.VGPU {
+		c.facts.Fraction, _ = settings.Driver.Fraction(c.facts.Model)
+	}
 	if c.mode == config.ModeMIG && !c.facts.MIGCapable {
 		c.mode, c.modeProblem = config.ModeAuto, "is set to mode mig but does not support MIG, so it runs in auto"
 	}

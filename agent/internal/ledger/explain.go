@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fracgpu/fracgpu/internal/driver"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/share"
 )
@@ -13,8 +14,10 @@ import (
 // explain words the refusal of a request that fits nowhere now.
 func (l *Ledger) explain(r *request) *Refusal {
 	w, now := r.want(), l.rooms(everyLease)
-	if len(now) == 0 {
-		return refuse(ReasonNoGPU, "this host has no GPU to lease: %s", cmp.Or(l.host.Problem.Message, "the driver lists none"))
+	if len(now) == 0 && l.driver.State == driver.Installing {
+		return refuse(ReasonNotReady, "no GPU yet: %s\nfollow it with `fracgpuctl driver status --wait`", l.hostProblem().Message)
+	} else if len(now) == 0 {
+		return refuse(ReasonNoGPU, "this host has no GPU to lease: %s", cmp.Or(l.hostProblem().Message, "the driver lists none"))
 	}
 	if !slices.ContainsFunc(now, func(room *room) bool { return w.selects(room.card) }) {
 		var have findings

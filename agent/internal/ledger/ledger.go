@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/fracgpu/fracgpu/agent/internal/config"
+	"github.com/fracgpu/fracgpu/internal/driver"
 	"github.com/fracgpu/fracgpu/internal/proc"
 )
 
@@ -21,6 +22,7 @@ type Ledger struct {
 	configProblem string
 	diskErr       error
 	host          Host
+	driver        driver.Status
 	boot          string
 	random        *rand.Rand
 

@@ -10,6 +10,8 @@ const (
 	ReasonInvalid       Reason = "INVALID_REQUEST"
 	ReasonNoRoom        Reason = "NO_ROOM"
 	ReasonCardInUse     Reason = "CARD_IN_USE"
+	ReasonNotReady      Reason = "DRIVER_INSTALLING"
+	ReasonCannotInstall Reason = "CANNOT_INSTALL"
 	ReasonNeverFits     Reason = "NEVER_FITS"
 	ReasonNoGPU         Reason = "NO_GPU"
 	ReasonResetRequired Reason = "RESET_REQUIRED"

@@ -11,7 +11,7 @@ import (
 func (l *Ledger) restore(le *lease) {
 	for _, h := range le.holds {
 		// A cloud machine that is stopped and started comes back with other cards.
-		if c := h.card; c != nil && !c.present && c.Boot != l.boot && l.host.Surveyed && l.cards[0].present {
+		if c := h.card; c != nil && !c.present && c.Boot != l.boot && l.host.Surveyed && l.hasCards() {
 			h.unseat()
 		}
 		if h.card == nil && l.host.Surveyed {

@@ -57,6 +57,9 @@ func (r *room) softGrant(p pool, w want, free int) (Grant, *obstacle) {
 		}
 	}
 	footprint := p.footprint(w)
+	if r.facts.VGPU && w.Share.Fraction > 0 {
+		footprint = min(footprint, p.capacityMiB) // 0.17 is a little more than a vGPU of 1/6
+	}
 	switch {
 	case footprint <= p.overheadMiB:
 		return Grant{}, blocked("needs %s for a context alone, which leaves nothing of so small a share", share.FormatSize(p.overheadMiB))

@@ -30,7 +30,7 @@ func (wholeSharing) offers(r *room, w want) ([]offer, *obstacle) {
 	if len(r.strangers) > 0 {
 		return nil, describeStranger(r.strangers[0])
 	}
-	o := r.offerOfCard(Grant{Isolation: Whole, MemoryMiB: r.facts.UsableMiB, Fraction: r.facts.Fraction, EnforcedBy: ByHardware})
+	o := r.offerOfCard(Grant{Isolation: Whole, MemoryMiB: r.facts.UsableMiB, Fraction: round4(r.facts.Fraction), EnforcedBy: ByHardware})
 	if w.Share.Cards == 0 {
 		o.rank.size = float64(r.facts.UsableMiB)
 	} else {

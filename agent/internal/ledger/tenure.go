@@ -24,6 +24,14 @@ func (l *Ledger) IsAdmin(caller Caller) bool {
 	return caller.Operator || slices.Contains(caller.Groups, l.config.Access.AdminGroup)
 }
 
+// CheckAdmin refuses a caller who is no admin.
+func (l *Ledger) CheckAdmin(caller Caller, doing string) *Refusal {
+	if l.IsAdmin(caller) {
+		return nil
+	}
+	return refuse(ReasonNotAllowed, "only root or group %s may %s", l.config.Access.AdminGroup, doing)
+}
+
 // owned finds a granted lease that the caller may change.
 func (l *Ledger) owned(id string, caller Caller) (*lease, *Refusal) {
 	le := l.byID[id]

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/fracgpu/fracgpu/agent/internal/config"
+	"github.com/fracgpu/fracgpu/internal/driver"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/share"
 )
@@ -15,6 +16,7 @@ import (
 // HostView is the host at one moment. It shares nothing that the ledger will change.
 type HostView struct {
 	Host
+	Driver   driver.Status
 	HandsOff bool
 	Cards    []CardView
 	Warnings []Warning
@@ -52,7 +54,10 @@ type InstanceView struct {
 
 // Status describes the host.
 func (l *Ledger) Status() HostView {
-	view := HostView{Host: l.host, HandsOff: l.config.HandsOff, Warnings: l.warnings()}
+	view := HostView{Host: l.host, HandsOff: l.config.HandsOff, Warnings: l.warnings(), Driver: l.driver}
+	if !l.hasCards() {
+		view.Cards = l.awaitedCards()
+	}
 	for _, r := range l.rooms(notEnding) {
 		view.Cards = append(view.Cards, r.view())
 	}
@@ -116,8 +121,8 @@ func (c *card) describeInstance(in Instance) string {
 
 func (l *Ledger) warnings() []Warning {
 	var all []Warning
-	if l.host.Problem.Code != "" {
-		all = append(all, l.host.Problem)
+	if problem := l.hostProblem(); problem.Code != "" {
+		all = append(all, problem)
 	}
 	if l.diskErr != nil {
 		all = append(all, Warning{"storage_error", StorageRefusal(l.diskErr).Message, -1})
@@ -149,6 +154,12 @@ func (c *card) warnings() []Warning {
 	}
 	warn("card_unhealthy", c.sickness())
 	warn("setting_ignored", c.modeProblem)
+	if c.state.Unlicensed {
+		warn("unlicensed", "has no vGPU licence, so the driver throttles it; see `journalctl -u nvidia-gridd`")
+	}
+	if c.facts.Fraction == 0 {
+		warn("fraction_unknown", "is a vGPU of a card that fracgpu does not know, so it is leased by size only; add the card to driver.parents")
+	}
 	warn("weak_protection", c.caveat)
 	warn("layout_pending", c.layoutWait)
 	for _, kind := range slices.Sorted(maps.Keys(c.troubles)) {

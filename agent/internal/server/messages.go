@@ -53,6 +53,7 @@ func processMessages(processes []gpu.Process) []*fracgpuv1.Process {
 
 func statusMessage(host ledger.HostView) *fracgpuv1.GetStatusResponse {
 	message := &fracgpuv1.GetStatusResponse{DriverVersion: host.DriverVersion, HandsOff: host.HandsOff, Version: version.Version}
+	message.Driver = driverMessage(host.Driver, host.DriverVersion)
 	for _, card := range host.Cards {
 		message.Gpus = append(message.Gpus, cardMessage(card))
 	}

@@ -20,12 +20,13 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/loop"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+	"github.com/fracgpu/fracgpu/internal/driver"
 )
 
 const maxMessageBytes = 64 << 10
 
 // New returns the server. Calls wait until ready is closed, so that none sees a host that is half discovered.
-func New(events *loop.Loop, ready <-chan struct{}) *grpc.Server {
+func New(events *loop.Loop, drivers *driver.Manager, ready <-chan struct{}) *grpc.Server {
 	server := grpc.NewServer(
 		grpc.Creds(newPeerCredentials()),
 		grpc.MaxRecvMsgSize(maxMessageBytes),
@@ -38,7 +39,7 @@ func New(events *loop.Loop, ready <-chan struct{}) *grpc.Server {
 			response, err := handle(ctx, request)
 			return response, toStatus(err)
 		}))
-	fracgpuv1.RegisterLeaseServiceServer(server, &service{loop: events})
+	fracgpuv1.RegisterLeaseServiceServer(server, &service{loop: events, driver: drivers})
 	checks := health.NewServer()
 	checks.SetServingStatus(fracgpuv1.LeaseService_ServiceDesc.ServiceName, healthv1.HealthCheckResponse_SERVING)
 	healthv1.RegisterHealthServer(server, checks)
@@ -77,6 +78,7 @@ var codeOf = map[ledger.Reason]codes.Code{
 	ledger.ReasonInvalid:    codes.InvalidArgument,
 	ledger.ReasonNoRoom:     codes.ResourceExhausted,
 	ledger.ReasonCardInUse:  codes.ResourceExhausted,
+	ledger.ReasonNotReady:   codes.ResourceExhausted,
 	ledger.ReasonNotAllowed: codes.PermissionDenied,
 	ledger.ReasonNotOwner:   codes.PermissionDenied,
 	ledger.ReasonNotFound:   codes.NotFound,

@@ -11,11 +11,13 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/loop"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+	"github.com/fracgpu/fracgpu/internal/driver"
 )
 
 type service struct {
 	fracgpuv1.UnimplementedLeaseServiceServer
-	loop *loop.Loop
+	loop   *loop.Loop
+	driver *driver.Manager
 }
 
 func (s *service) CreateLease(ctx context.Context, request *fracgpuv1.CreateLeaseRequest) (*fracgpuv1.CreateLeaseResponse, error) {

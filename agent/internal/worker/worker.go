@@ -115,14 +115,17 @@ func (w *Worker) switchMIG(on bool) error {
 func (w *Worker) look(quick bool) (err error) {
 	state := w.state
 	if !quick || w.stale {
-		var minorErr, displayErr, migErr error
+		var minorErr, displayErr, migErr, licenceErr error
+		if w.card.VGPU {
+			state.Unlicensed, licenceErr = w.device.Unlicensed()
+		}
 		if w.mig != nil {
 			migErr = w.mig.Read(&state)
 		}
 		state.MPSInstalled = mps.Installed()
 		state.Minor, minorErr = w.device.Minor()
 		state.Display, displayErr = w.device.DrivesDisplay()
-		err = cmp.Or(migErr, minorErr, displayErr)
+		err = cmp.Or(migErr, minorErr, displayErr, licenceErr)
 		// The links are down while MIG is on, so the last ones seen stand for them.
 		if err == nil && !state.MIG && (w.stale || w.state.MIG) {
 			state.Links = w.device.Links()

@@ -767,7 +767,8 @@ type GetStatusResponse struct {
 	DriverVersion string `protobuf:"bytes,3,opt,name=driver_version,json=driverVersion,proto3" json:"driver_version,omitempty"`
 	HandsOff      bool   `protobuf:"varint,4,opt,name=hands_off,json=handsOff,proto3" json:"hands_off,omitempty"`
 	// The version of fracgpud.
-	Version       string `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`
+	Version       string  `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`
+	Driver        *Driver `protobuf:"bytes,6,opt,name=driver,proto3" json:"driver,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -837,6 +838,224 @@ func (x *GetStatusResponse) GetVersion() string {
 	return ""
 }
 
+func (x *GetStatusResponse) GetDriver() *Driver {
+	if x != nil {
+		return x.Driver
+	}
+	return nil
+}
+
+type InstallDriverRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	DryRun        bool                   `protobuf:"varint,1,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InstallDriverRequest) Reset() {
+	*x = InstallDriverRequest{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InstallDriverRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InstallDriverRequest) ProtoMessage() {}
+
+func (x *InstallDriverRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InstallDriverRequest.ProtoReflect.Descriptor instead.
+func (*InstallDriverRequest) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *InstallDriverRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+type InstallDriverResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The steps, in words. Empty when a driver is working already.
+	Plan          []string `protobuf:"bytes,1,rep,name=plan,proto3" json:"plan,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InstallDriverResponse) Reset() {
+	*x = InstallDriverResponse{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InstallDriverResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InstallDriverResponse) ProtoMessage() {}
+
+func (x *InstallDriverResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InstallDriverResponse.ProtoReflect.Descriptor instead.
+func (*InstallDriverResponse) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *InstallDriverResponse) GetPlan() []string {
+	if x != nil {
+		return x.Plan
+	}
+	return nil
+}
+
+// Driver is how the install of a vGPU's guest driver stands.
+type Driver struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "not_managed" (there is no vGPU), "ready", "installing", "failed", "blocked" or "reboot_required".
+	State string `protobuf:"bytes,1,opt,name=state,proto3" json:"state,omitempty"`
+	// While installing: "checking", "choosing", "packages", "downloading", "installing", "loading" or "licensing".
+	Step string `protobuf:"bytes,2,opt,name=step,proto3" json:"step,omitempty"`
+	// For people: the step, or what went wrong and what to do.
+	Detail        string  `protobuf:"bytes,3,opt,name=detail,proto3" json:"detail,omitempty"`
+	Version       string  `protobuf:"bytes,4,opt,name=version,proto3" json:"version,omitempty"`
+	DownloadedMib float64 `protobuf:"fixed64,5,opt,name=downloaded_mib,json=downloadedMib,proto3" json:"downloaded_mib,omitempty"`
+	DownloadMib   float64 `protobuf:"fixed64,6,opt,name=download_mib,json=downloadMib,proto3" json:"download_mib,omitempty"`
+	// After a failure: when it is tried again.
+	RetryAt *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=retry_at,json=retryAt,proto3" json:"retry_at,omitempty"`
+	LogFile string                 `protobuf:"bytes,8,opt,name=log_file,json=logFile,proto3" json:"log_file,omitempty"`
+	// "aws", "azure", "vultr" or empty.
+	Cloud         string `protobuf:"bytes,9,opt,name=cloud,proto3" json:"cloud,omitempty"`
+	InstanceType  string `protobuf:"bytes,10,opt,name=instance_type,json=instanceType,proto3" json:"instance_type,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Driver) Reset() {
+	*x = Driver{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Driver) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Driver) ProtoMessage() {}
+
+func (x *Driver) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Driver.ProtoReflect.Descriptor instead.
+func (*Driver) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Driver) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Driver) GetStep() string {
+	if x != nil {
+		return x.Step
+	}
+	return ""
+}
+
+func (x *Driver) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+func (x *Driver) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Driver) GetDownloadedMib() float64 {
+	if x != nil {
+		return x.DownloadedMib
+	}
+	return 0
+}
+
+func (x *Driver) GetDownloadMib() float64 {
+	if x != nil {
+		return x.DownloadMib
+	}
+	return 0
+}
+
+func (x *Driver) GetRetryAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RetryAt
+	}
+	return nil
+}
+
+func (x *Driver) GetLogFile() string {
+	if x != nil {
+		return x.LogFile
+	}
+	return ""
+}
+
+func (x *Driver) GetCloud() string {
+	if x != nil {
+		return x.Cloud
+	}
+	return ""
+}
+
+func (x *Driver) GetInstanceType() string {
+	if x != nil {
+		return x.InstanceType
+	}
+	return ""
+}
+
 type WatchEventsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only the events of this lease.
@@ -847,7 +1066,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[14]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -859,7 +1078,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[14]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -872,7 +1091,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{14}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *WatchEventsRequest) GetLeaseId() string {
@@ -891,7 +1110,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[15]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -903,7 +1122,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[15]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -916,7 +1135,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{15}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *WatchEventsResponse) GetEvent() *Event {
@@ -962,7 +1181,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[16]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -974,7 +1193,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[16]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -987,7 +1206,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{16}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Lease) GetId() string {
@@ -1130,7 +1349,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[17]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1142,7 +1361,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[17]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1155,7 +1374,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{17}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Device) GetGpu() int32 {
@@ -1248,7 +1467,7 @@ type Process struct {
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[18]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1260,7 +1479,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[18]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1273,7 +1492,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{18}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Process) GetPid() int32 {
@@ -1341,7 +1560,7 @@ type Gpu struct {
 
 func (x *Gpu) Reset() {
 	*x = Gpu{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[19]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1353,7 +1572,7 @@ func (x *Gpu) String() string {
 func (*Gpu) ProtoMessage() {}
 
 func (x *Gpu) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[19]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1366,7 +1585,7 @@ func (x *Gpu) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
 func (*Gpu) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{19}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Gpu) GetIndex() int32 {
@@ -1516,7 +1735,7 @@ type Profile struct {
 
 func (x *Profile) Reset() {
 	*x = Profile{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[20]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1528,7 +1747,7 @@ func (x *Profile) String() string {
 func (*Profile) ProtoMessage() {}
 
 func (x *Profile) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[20]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1541,7 +1760,7 @@ func (x *Profile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Profile.ProtoReflect.Descriptor instead.
 func (*Profile) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{20}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Profile) GetName() string {
@@ -1591,7 +1810,7 @@ type Instance struct {
 
 func (x *Instance) Reset() {
 	*x = Instance{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1603,7 +1822,7 @@ func (x *Instance) String() string {
 func (*Instance) ProtoMessage() {}
 
 func (x *Instance) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1616,7 +1835,7 @@ func (x *Instance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Instance.ProtoReflect.Descriptor instead.
 func (*Instance) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{21}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Instance) GetProfile() string {
@@ -1675,7 +1894,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1687,7 +1906,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1700,7 +1919,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{22}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Warning) GetCode() string {
@@ -1739,7 +1958,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1751,7 +1970,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1764,7 +1983,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{23}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -1851,13 +2070,30 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\bfinished\x18\x02 \x01(\bR\bfinished\"?\n" +
 	"\x14ReleaseLeaseResponse\x12'\n" +
 	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\"\x12\n" +
-	"\x10GetStatusRequest\"\xc7\x01\n" +
+	"\x10GetStatusRequest\"\xf3\x01\n" +
 	"\x11GetStatusResponse\x12#\n" +
 	"\x04gpus\x18\x01 \x03(\v2\x0f.fracgpu.v1.GpuR\x04gpus\x12/\n" +
 	"\bwarnings\x18\x02 \x03(\v2\x13.fracgpu.v1.WarningR\bwarnings\x12%\n" +
 	"\x0edriver_version\x18\x03 \x01(\tR\rdriverVersion\x12\x1b\n" +
 	"\thands_off\x18\x04 \x01(\bR\bhandsOff\x12\x18\n" +
-	"\aversion\x18\x05 \x01(\tR\aversion\"/\n" +
+	"\aversion\x18\x05 \x01(\tR\aversion\x12*\n" +
+	"\x06driver\x18\x06 \x01(\v2\x12.fracgpu.v1.DriverR\x06driver\"/\n" +
+	"\x14InstallDriverRequest\x12\x17\n" +
+	"\adry_run\x18\x01 \x01(\bR\x06dryRun\"+\n" +
+	"\x15InstallDriverResponse\x12\x12\n" +
+	"\x04plan\x18\x01 \x03(\tR\x04plan\"\xbb\x02\n" +
+	"\x06Driver\x12\x14\n" +
+	"\x05state\x18\x01 \x01(\tR\x05state\x12\x12\n" +
+	"\x04step\x18\x02 \x01(\tR\x04step\x12\x16\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detail\x12\x18\n" +
+	"\aversion\x18\x04 \x01(\tR\aversion\x12%\n" +
+	"\x0edownloaded_mib\x18\x05 \x01(\x01R\rdownloadedMib\x12!\n" +
+	"\fdownload_mib\x18\x06 \x01(\x01R\vdownloadMib\x125\n" +
+	"\bretry_at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\aretryAt\x12\x19\n" +
+	"\blog_file\x18\b \x01(\tR\alogFile\x12\x14\n" +
+	"\x05cloud\x18\t \x01(\tR\x05cloud\x12#\n" +
+	"\rinstance_type\x18\n" +
+	" \x01(\tR\finstanceType\"/\n" +
 	"\x12WatchEventsRequest\x12\x19\n" +
 	"\blease_id\x18\x01 \x01(\tR\aleaseId\">\n" +
 	"\x13WatchEventsResponse\x12'\n" +
@@ -1957,7 +2193,7 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x19\n" +
 	"\blease_id\x18\x03 \x01(\tR\aleaseId\x12\x14\n" +
 	"\x05owner\x18\x04 \x01(\tR\x05owner\x12\x18\n" +
-	"\amessage\x18\x05 \x01(\tR\amessage2\xfe\x04\n" +
+	"\amessage\x18\x05 \x01(\tR\amessage2\xd4\x05\n" +
 	"\fLeaseService\x12N\n" +
 	"\vCreateLease\x12\x1e.fracgpu.v1.CreateLeaseRequest\x1a\x1f.fracgpu.v1.CreateLeaseResponse\x12N\n" +
 	"\vAttachLease\x12\x1e.fracgpu.v1.AttachLeaseRequest\x1a\x1f.fracgpu.v1.AttachLeaseResponse\x12E\n" +
@@ -1967,7 +2203,8 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\n" +
 	"RenewLease\x12\x1d.fracgpu.v1.RenewLeaseRequest\x1a\x1e.fracgpu.v1.RenewLeaseResponse\x12Q\n" +
 	"\fReleaseLease\x12\x1f.fracgpu.v1.ReleaseLeaseRequest\x1a .fracgpu.v1.ReleaseLeaseResponse\x12H\n" +
-	"\tGetStatus\x12\x1c.fracgpu.v1.GetStatusRequest\x1a\x1d.fracgpu.v1.GetStatusResponse\x12P\n" +
+	"\tGetStatus\x12\x1c.fracgpu.v1.GetStatusRequest\x1a\x1d.fracgpu.v1.GetStatusResponse\x12T\n" +
+	"\rInstallDriver\x12 .fracgpu.v1.InstallDriverRequest\x1a!.fracgpu.v1.InstallDriverResponse\x12P\n" +
 	"\vWatchEvents\x12\x1e.fracgpu.v1.WatchEventsRequest\x1a\x1f.fracgpu.v1.WatchEventsResponse0\x01B5Z3github.com/fracgpu/fracgpu/api/fracgpu/v1;fracgpuv1b\x06proto3"
 
 var (
@@ -1982,7 +2219,7 @@ func file_fracgpu_v1_fracgpu_proto_rawDescGZIP() []byte {
 	return file_fracgpu_v1_fracgpu_proto_rawDescData
 }
 
-var file_fracgpu_v1_fracgpu_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_fracgpu_v1_fracgpu_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_fracgpu_v1_fracgpu_proto_goTypes = []any{
 	(*CreateLeaseRequest)(nil),    // 0: fracgpu.v1.CreateLeaseRequest
 	(*CreateLeaseResponse)(nil),   // 1: fracgpu.v1.CreateLeaseResponse
@@ -1998,63 +2235,70 @@ var file_fracgpu_v1_fracgpu_proto_goTypes = []any{
 	(*ReleaseLeaseResponse)(nil),  // 11: fracgpu.v1.ReleaseLeaseResponse
 	(*GetStatusRequest)(nil),      // 12: fracgpu.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),     // 13: fracgpu.v1.GetStatusResponse
-	(*WatchEventsRequest)(nil),    // 14: fracgpu.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),   // 15: fracgpu.v1.WatchEventsResponse
-	(*Lease)(nil),                 // 16: fracgpu.v1.Lease
-	(*Device)(nil),                // 17: fracgpu.v1.Device
-	(*Process)(nil),               // 18: fracgpu.v1.Process
-	(*Gpu)(nil),                   // 19: fracgpu.v1.Gpu
-	(*Profile)(nil),               // 20: fracgpu.v1.Profile
-	(*Instance)(nil),              // 21: fracgpu.v1.Instance
-	(*Warning)(nil),               // 22: fracgpu.v1.Warning
-	(*Event)(nil),                 // 23: fracgpu.v1.Event
-	nil,                           // 24: fracgpu.v1.Lease.EnvEntry
-	(*durationpb.Duration)(nil),   // 25: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
+	(*InstallDriverRequest)(nil),  // 14: fracgpu.v1.InstallDriverRequest
+	(*InstallDriverResponse)(nil), // 15: fracgpu.v1.InstallDriverResponse
+	(*Driver)(nil),                // 16: fracgpu.v1.Driver
+	(*WatchEventsRequest)(nil),    // 17: fracgpu.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),   // 18: fracgpu.v1.WatchEventsResponse
+	(*Lease)(nil),                 // 19: fracgpu.v1.Lease
+	(*Device)(nil),                // 20: fracgpu.v1.Device
+	(*Process)(nil),               // 21: fracgpu.v1.Process
+	(*Gpu)(nil),                   // 22: fracgpu.v1.Gpu
+	(*Profile)(nil),               // 23: fracgpu.v1.Profile
+	(*Instance)(nil),              // 24: fracgpu.v1.Instance
+	(*Warning)(nil),               // 25: fracgpu.v1.Warning
+	(*Event)(nil),                 // 26: fracgpu.v1.Event
+	nil,                           // 27: fracgpu.v1.Lease.EnvEntry
+	(*durationpb.Duration)(nil),   // 28: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
 }
 var file_fracgpu_v1_fracgpu_proto_depIdxs = []int32{
-	25, // 0: fracgpu.v1.CreateLeaseRequest.ttl:type_name -> google.protobuf.Duration
-	16, // 1: fracgpu.v1.CreateLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	16, // 2: fracgpu.v1.CreateLeaseResponse.leases:type_name -> fracgpu.v1.Lease
-	16, // 3: fracgpu.v1.AttachLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	16, // 4: fracgpu.v1.GetLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	16, // 5: fracgpu.v1.ListLeasesResponse.leases:type_name -> fracgpu.v1.Lease
-	25, // 6: fracgpu.v1.RenewLeaseRequest.ttl:type_name -> google.protobuf.Duration
-	16, // 7: fracgpu.v1.RenewLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	16, // 8: fracgpu.v1.ReleaseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	19, // 9: fracgpu.v1.GetStatusResponse.gpus:type_name -> fracgpu.v1.Gpu
-	22, // 10: fracgpu.v1.GetStatusResponse.warnings:type_name -> fracgpu.v1.Warning
-	23, // 11: fracgpu.v1.WatchEventsResponse.event:type_name -> fracgpu.v1.Event
-	26, // 12: fracgpu.v1.Lease.created_at:type_name -> google.protobuf.Timestamp
-	26, // 13: fracgpu.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
-	17, // 14: fracgpu.v1.Lease.devices:type_name -> fracgpu.v1.Device
-	24, // 15: fracgpu.v1.Lease.env:type_name -> fracgpu.v1.Lease.EnvEntry
-	18, // 16: fracgpu.v1.Lease.processes:type_name -> fracgpu.v1.Process
-	20, // 17: fracgpu.v1.Gpu.profiles:type_name -> fracgpu.v1.Profile
-	21, // 18: fracgpu.v1.Gpu.instances:type_name -> fracgpu.v1.Instance
-	18, // 19: fracgpu.v1.Gpu.unleased_processes:type_name -> fracgpu.v1.Process
-	26, // 20: fracgpu.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 21: fracgpu.v1.LeaseService.CreateLease:input_type -> fracgpu.v1.CreateLeaseRequest
-	2,  // 22: fracgpu.v1.LeaseService.AttachLease:input_type -> fracgpu.v1.AttachLeaseRequest
-	4,  // 23: fracgpu.v1.LeaseService.GetLease:input_type -> fracgpu.v1.GetLeaseRequest
-	6,  // 24: fracgpu.v1.LeaseService.ListLeases:input_type -> fracgpu.v1.ListLeasesRequest
-	8,  // 25: fracgpu.v1.LeaseService.RenewLease:input_type -> fracgpu.v1.RenewLeaseRequest
-	10, // 26: fracgpu.v1.LeaseService.ReleaseLease:input_type -> fracgpu.v1.ReleaseLeaseRequest
-	12, // 27: fracgpu.v1.LeaseService.GetStatus:input_type -> fracgpu.v1.GetStatusRequest
-	14, // 28: fracgpu.v1.LeaseService.WatchEvents:input_type -> fracgpu.v1.WatchEventsRequest
-	1,  // 29: fracgpu.v1.LeaseService.CreateLease:output_type -> fracgpu.v1.CreateLeaseResponse
-	3,  // 30: fracgpu.v1.LeaseService.AttachLease:output_type -> fracgpu.v1.AttachLeaseResponse
-	5,  // 31: fracgpu.v1.LeaseService.GetLease:output_type -> fracgpu.v1.GetLeaseResponse
-	7,  // 32: fracgpu.v1.LeaseService.ListLeases:output_type -> fracgpu.v1.ListLeasesResponse
-	9,  // 33: fracgpu.v1.LeaseService.RenewLease:output_type -> fracgpu.v1.RenewLeaseResponse
-	11, // 34: fracgpu.v1.LeaseService.ReleaseLease:output_type -> fracgpu.v1.ReleaseLeaseResponse
-	13, // 35: fracgpu.v1.LeaseService.GetStatus:output_type -> fracgpu.v1.GetStatusResponse
-	15, // 36: fracgpu.v1.LeaseService.WatchEvents:output_type -> fracgpu.v1.WatchEventsResponse
-	29, // [29:37] is the sub-list for method output_type
-	21, // [21:29] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	28, // 0: fracgpu.v1.CreateLeaseRequest.ttl:type_name -> google.protobuf.Duration
+	19, // 1: fracgpu.v1.CreateLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	19, // 2: fracgpu.v1.CreateLeaseResponse.leases:type_name -> fracgpu.v1.Lease
+	19, // 3: fracgpu.v1.AttachLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	19, // 4: fracgpu.v1.GetLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	19, // 5: fracgpu.v1.ListLeasesResponse.leases:type_name -> fracgpu.v1.Lease
+	28, // 6: fracgpu.v1.RenewLeaseRequest.ttl:type_name -> google.protobuf.Duration
+	19, // 7: fracgpu.v1.RenewLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	19, // 8: fracgpu.v1.ReleaseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	22, // 9: fracgpu.v1.GetStatusResponse.gpus:type_name -> fracgpu.v1.Gpu
+	25, // 10: fracgpu.v1.GetStatusResponse.warnings:type_name -> fracgpu.v1.Warning
+	16, // 11: fracgpu.v1.GetStatusResponse.driver:type_name -> fracgpu.v1.Driver
+	29, // 12: fracgpu.v1.Driver.retry_at:type_name -> google.protobuf.Timestamp
+	26, // 13: fracgpu.v1.WatchEventsResponse.event:type_name -> fracgpu.v1.Event
+	29, // 14: fracgpu.v1.Lease.created_at:type_name -> google.protobuf.Timestamp
+	29, // 15: fracgpu.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
+	20, // 16: fracgpu.v1.Lease.devices:type_name -> fracgpu.v1.Device
+	27, // 17: fracgpu.v1.Lease.env:type_name -> fracgpu.v1.Lease.EnvEntry
+	21, // 18: fracgpu.v1.Lease.processes:type_name -> fracgpu.v1.Process
+	23, // 19: fracgpu.v1.Gpu.profiles:type_name -> fracgpu.v1.Profile
+	24, // 20: fracgpu.v1.Gpu.instances:type_name -> fracgpu.v1.Instance
+	21, // 21: fracgpu.v1.Gpu.unleased_processes:type_name -> fracgpu.v1.Process
+	29, // 22: fracgpu.v1.Event.time:type_name -> google.protobuf.Timestamp
+	0,  // 23: fracgpu.v1.LeaseService.CreateLease:input_type -> fracgpu.v1.CreateLeaseRequest
+	2,  // 24: fracgpu.v1.LeaseService.AttachLease:input_type -> fracgpu.v1.AttachLeaseRequest
+	4,  // 25: fracgpu.v1.LeaseService.GetLease:input_type -> fracgpu.v1.GetLeaseRequest
+	6,  // 26: fracgpu.v1.LeaseService.ListLeases:input_type -> fracgpu.v1.ListLeasesRequest
+	8,  // 27: fracgpu.v1.LeaseService.RenewLease:input_type -> fracgpu.v1.RenewLeaseRequest
+	10, // 28: fracgpu.v1.LeaseService.ReleaseLease:input_type -> fracgpu.v1.ReleaseLeaseRequest
+	12, // 29: fracgpu.v1.LeaseService.GetStatus:input_type -> fracgpu.v1.GetStatusRequest
+	14, // 30: fracgpu.v1.LeaseService.InstallDriver:input_type -> fracgpu.v1.InstallDriverRequest
+	17, // 31: fracgpu.v1.LeaseService.WatchEvents:input_type -> fracgpu.v1.WatchEventsRequest
+	1,  // 32: fracgpu.v1.LeaseService.CreateLease:output_type -> fracgpu.v1.CreateLeaseResponse
+	3,  // 33: fracgpu.v1.LeaseService.AttachLease:output_type -> fracgpu.v1.AttachLeaseResponse
+	5,  // 34: fracgpu.v1.LeaseService.GetLease:output_type -> fracgpu.v1.GetLeaseResponse
+	7,  // 35: fracgpu.v1.LeaseService.ListLeases:output_type -> fracgpu.v1.ListLeasesResponse
+	9,  // 36: fracgpu.v1.LeaseService.RenewLease:output_type -> fracgpu.v1.RenewLeaseResponse
+	11, // 37: fracgpu.v1.LeaseService.ReleaseLease:output_type -> fracgpu.v1.ReleaseLeaseResponse
+	13, // 38: fracgpu.v1.LeaseService.GetStatus:output_type -> fracgpu.v1.GetStatusResponse
+	15, // 39: fracgpu.v1.LeaseService.InstallDriver:output_type -> fracgpu.v1.InstallDriverResponse
+	18, // 40: fracgpu.v1.LeaseService.WatchEvents:output_type -> fracgpu.v1.WatchEventsResponse
+	32, // [32:41] is the sub-list for method output_type
+	23, // [23:32] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_fracgpu_v1_fracgpu_proto_init() }
@@ -2072,7 +2316,7 @@ func file_fracgpu_v1_fracgpu_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fracgpu_v1_fracgpu_proto_rawDesc), len(file_fracgpu_v1_fracgpu_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -24,14 +24,15 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	LeaseService_CreateLease_FullMethodName  = "/fracgpu.v1.LeaseService/CreateLease"
-	LeaseService_AttachLease_FullMethodName  = "/fracgpu.v1.LeaseService/AttachLease"
-	LeaseService_GetLease_FullMethodName     = "/fracgpu.v1.LeaseService/GetLease"
-	LeaseService_ListLeases_FullMethodName   = "/fracgpu.v1.LeaseService/ListLeases"
-	LeaseService_RenewLease_FullMethodName   = "/fracgpu.v1.LeaseService/RenewLease"
-	LeaseService_ReleaseLease_FullMethodName = "/fracgpu.v1.LeaseService/ReleaseLease"
-	LeaseService_GetStatus_FullMethodName    = "/fracgpu.v1.LeaseService/GetStatus"
-	LeaseService_WatchEvents_FullMethodName  = "/fracgpu.v1.LeaseService/WatchEvents"
+	LeaseService_CreateLease_FullMethodName   = "/fracgpu.v1.LeaseService/CreateLease"
+	LeaseService_AttachLease_FullMethodName   = "/fracgpu.v1.LeaseService/AttachLease"
+	LeaseService_GetLease_FullMethodName      = "/fracgpu.v1.LeaseService/GetLease"
+	LeaseService_ListLeases_FullMethodName    = "/fracgpu.v1.LeaseService/ListLeases"
+	LeaseService_RenewLease_FullMethodName    = "/fracgpu.v1.LeaseService/RenewLease"
+	LeaseService_ReleaseLease_FullMethodName  = "/fracgpu.v1.LeaseService/ReleaseLease"
+	LeaseService_GetStatus_FullMethodName     = "/fracgpu.v1.LeaseService/GetStatus"
+	LeaseService_InstallDriver_FullMethodName = "/fracgpu.v1.LeaseService/InstallDriver"
+	LeaseService_WatchEvents_FullMethodName   = "/fracgpu.v1.LeaseService/WatchEvents"
 )
 
 // LeaseServiceClient is the client API for LeaseService service.
@@ -55,6 +56,8 @@ type LeaseServiceClient interface {
 	ReleaseLease(ctx context.Context, in *ReleaseLeaseRequest, opts ...grpc.CallOption) (*ReleaseLeaseResponse, error)
 	// GetStatus describes the host.
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
+	// InstallDriver starts the install of a vGPU's guest driver now. It is for admins. Follow it with GetStatus.
+	InstallDriver(ctx context.Context, in *InstallDriverRequest, opts ...grpc.CallOption) (*InstallDriverResponse, error)
 	// WatchEvents streams what happens from now on. The response headers are sent once the
 	// subscription stands. A reader that falls behind is cut off with RESOURCE_EXHAUSTED.
 	WatchEvents(ctx context.Context, in *WatchEventsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEventsResponse], error)
@@ -138,6 +141,16 @@ func (c *leaseServiceClient) GetStatus(ctx context.Context, in *GetStatusRequest
 	return out, nil
 }
 
+func (c *leaseServiceClient) InstallDriver(ctx context.Context, in *InstallDriverRequest, opts ...grpc.CallOption) (*InstallDriverResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(InstallDriverResponse)
+	err := c.cc.Invoke(ctx, LeaseService_InstallDriver_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *leaseServiceClient) WatchEvents(ctx context.Context, in *WatchEventsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEventsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &LeaseService_ServiceDesc.Streams[0], LeaseService_WatchEvents_FullMethodName, cOpts...)
@@ -178,6 +191,8 @@ type LeaseServiceServer interface {
 	ReleaseLease(context.Context, *ReleaseLeaseRequest) (*ReleaseLeaseResponse, error)
 	// GetStatus describes the host.
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
+	// InstallDriver starts the install of a vGPU's guest driver now. It is for admins. Follow it with GetStatus.
+	InstallDriver(context.Context, *InstallDriverRequest) (*InstallDriverResponse, error)
 	// WatchEvents streams what happens from now on. The response headers are sent once the
 	// subscription stands. A reader that falls behind is cut off with RESOURCE_EXHAUSTED.
 	WatchEvents(*WatchEventsRequest, grpc.ServerStreamingServer[WatchEventsResponse]) error
@@ -211,6 +226,9 @@ func (UnimplementedLeaseServiceServer) ReleaseLease(context.Context, *ReleaseLea
 }
 func (UnimplementedLeaseServiceServer) GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetStatus not implemented")
+}
+func (UnimplementedLeaseServiceServer) InstallDriver(context.Context, *InstallDriverRequest) (*InstallDriverResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method InstallDriver not implemented")
 }
 func (UnimplementedLeaseServiceServer) WatchEvents(*WatchEventsRequest, grpc.ServerStreamingServer[WatchEventsResponse]) error {
 	return status.Error(codes.Unimplemented, "method WatchEvents not implemented")
@@ -362,6 +380,24 @@ func _LeaseService_GetStatus_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _LeaseService_InstallDriver_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(InstallDriverRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).InstallDriver(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_InstallDriver_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).InstallDriver(ctx, req.(*InstallDriverRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _LeaseService_WatchEvents_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(WatchEventsRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -407,6 +443,10 @@ var LeaseService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetStatus",
 			Handler:    _LeaseService_GetStatus_Handler,
+		},
+		{
+			MethodName: "InstallDriver",
+			Handler:    _LeaseService_InstallDriver_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -24,6 +24,7 @@ type Request struct {
 	State   bool       `json:",omitempty"`
 	Inject  *Injection `json:",omitempty"`
 	Visible *Visible   `json:",omitempty"`
+	StandIn []string   `json:",omitempty"` // the command line of a program that the host answers for
 	Open    *Open      `json:",omitempty"`
 }
 
@@ -64,6 +65,7 @@ type Device struct {
 type Response struct {
 	Error   string         `json:",omitempty"`
 	State   *machine.State `json:",omitempty"`
+	Hang    bool           `json:",omitempty"`
 	Devices []Device       `json:",omitempty"`
 }
 

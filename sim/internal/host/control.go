@@ -74,6 +74,8 @@ func (h *host) answer(v *visitor, request control.Request) (response control.Res
 		for _, device := range h.Visible(request.Visible.Variable) {
 			response.Devices = append(response.Devices, control.Device{UUID: device.UUID(), Nodes: device.Nodes(), SingleUserMPS: device.Card.Faults.SingleUserMPS})
 		}
+	case len(request.StandIn) > 0 && v.root:
+		return h.runStandIn(request.StandIn)
 	case request.Open != nil:
 		err = h.open(v, *request.Open)
 	}

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -80,7 +81,11 @@ func (h *host) reboot() error {
 		}
 		_ = signalMPS(syscall.SIGKILL)(card, nil)
 	}
-	err := h.Reboot()
+	if h.Licensed, h.LicenceRefused = h.installed == "" && h.Driver != "", false; h.installed != "" {
+		h.Driver = "" // nothing on a bare image loads the module, or starts the licence daemon
+	}
+	h.kernel = cmp.Or(h.nextKernel, h.kernel)
+	err := errors.Join(h.Reboot(), h.showSystem())
 	h.Unlock()
 	if wasRunning {
 		err = errors.Join(err, h.startDaemon())

@@ -17,8 +17,10 @@ func (h *host) provideDriver() error {
 		return err
 	}
 	if h.options.Driver == "none" {
-		return nil
+		// A file that cannot be loaded ends the linker's search, which would otherwise go on to a real driver.
+		return h.Write(libraryDir+"/"+libraryName, "", 0o644)
 	}
+	h.Licensed = true
 	return h.loadDriver(h.driverOnOffer().version)
 }
 
@@ -31,13 +33,17 @@ func (h *host) driverOnOffer() driver {
 
 func (h *host) loadDriver(version string) error {
 	h.Driver = version
+	return errors.Join(h.WriteTree(), h.installLibraries(version))
+}
+
+func (h *host) installLibraries(version string) error {
 	versioned := "libnvidia-ml.so." + version
 	errs := []error{
-		h.WriteTree(),
 		os.Symlink("fracgpu-sim", h.Path(programDir+"/"+mps.ControlProgram)),
 		os.Symlink("fracgpu-sim", h.Path(programDir+"/"+mps.ServerProgram)),
 		os.Link(h.Path(stagedLibrary), h.Path(libraryDir+"/"+versioned)),
-		os.Symlink(versioned, h.Path(libraryDir+"/"+libraryName)),
+		os.Symlink(versioned, h.Path(libraryDir+"/.new")),
+		os.Rename(h.Path(libraryDir+"/.new"), h.Path(libraryDir+"/"+libraryName)),
 	}
 	return errors.Join(slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, os.ErrExist) })...)
 }

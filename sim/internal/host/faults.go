@@ -34,7 +34,7 @@ func flag(usage, help string, set func(*machine.Faults)) fault {
 }
 
 func faults() []fault {
-	return []fault{
+	return append([]fault{
 		flag("lost", "the card falls off the bus", func(f *machine.Faults) { f.Lost = true }),
 		flag("hang", "every call to the card hangs", func(f *machine.Faults) {
 			if f.Hang == nil {
@@ -66,7 +66,7 @@ func faults() []fault {
 			onHost: func(h *host, _ []string) error { return h.reboot() }},
 		{usage: "kill-daemon", help: "kill -9 the daemon from --daemon", onHost: func(h *host, _ []string) error { h.killDaemon(); return nil }},
 		{usage: "restart-daemon", help: "the same, and start a new one", onHost: func(h *host, _ []string) error { return h.restartDaemon() }},
-	}
+	}, systemFaults()...)
 }
 
 // FaultHelp lists the faults.

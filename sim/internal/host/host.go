@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/fracgpu/fracgpu/internal/hostpath"
+	"github.com/fracgpu/fracgpu/sim/internal/bucket"
 	"github.com/fracgpu/fracgpu/sim/internal/control"
 	"github.com/fracgpu/fracgpu/sim/internal/machine"
 	"github.com/fracgpu/fracgpu/sim/internal/shim"
@@ -26,6 +27,7 @@ import (
 type Options struct {
 	Cards  []*spec.Card
 	Driver string // a key of drivers, or "none"
+	Cloud  string
 	Delays shim.Delays
 	Daemon bool
 	Config string // content of fracgpud's configuration file, if it has one
@@ -47,9 +49,12 @@ const (
 
 type host struct {
 	*machine.Machine
-	options  Options
-	env      []string
-	children *children
+	system
+	nextKernel string
+	bucket     *bucket.Bucket
+	options    Options
+	env        []string
+	children   *children
 
 	daemonLock sync.Mutex
 	daemon     *child
@@ -59,6 +64,9 @@ type host struct {
 func Run(options Options, command []string) (int, error) {
 	if _, known := drivers[options.Driver]; !known && options.Driver != "none" {
 		return 0, fmt.Errorf("--driver %q is not one of 580, 615, none", options.Driver)
+	}
+	if !slices.Contains(clouds, options.Cloud) {
+		return 0, fmt.Errorf("--cloud %q is not one of aws, azure, vultr", options.Cloud)
 	}
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
@@ -138,7 +146,7 @@ func (h *host) furnish() error {
 	h.setenv("LD_LIBRARY_PATH", strings.TrimSuffix(h.Path(libraryDir)+":"+os.Getenv("LD_LIBRARY_PATH"), ":"))
 	h.setenv("PATH", h.Path(programDir)+":"+filepath.Dir(self)+":"+os.Getenv("PATH"))
 	errs = append(errs, os.Setenv("PATH", h.Path(programDir)+":"+filepath.Dir(self)+":"+os.Getenv("PATH")))
-	return errors.Join(append(errs, h.provideDriver())...)
+	return errors.Join(append(errs, h.furnishSystem(), h.provideDriver())...)
 }
 
 func (h *host) setenv(name, value string) {

@@ -36,11 +36,12 @@ const (
 // Machine is one host. Hold its lock for every method of it and of its parts.
 type Machine struct {
 	sync.Mutex
-	Root   string
-	Driver string // version; empty while none is loaded
-	Cards  []*Card
-	Calls  map[string]int
-	serial uint32
+	Root                     string
+	Driver                   string // version; empty while none is loaded
+	Licensed, LicenceRefused bool   // of its vGPUs
+	Cards                    []*Card
+	Calls                    map[string]int
+	serial                   uint32
 }
 
 // Card is one GPU.

@@ -23,7 +23,7 @@ func init() {
 		"nvmlDeviceGetIndex":                 cardNumber(func(card *machine.Card) int { return card.Index }),
 		"nvmlDeviceGetMinorNumber":           cardNumber(func(card *machine.Card) int { return card.Minor }),
 		"nvmlDeviceGetArchitecture":          cardNumber(func(card *machine.Card) int { return int(card.Architecture) }),
-		"nvmlDeviceGetVirtualizationMode":    cardNumber(func(*machine.Card) int { return 0 }),
+		"nvmlDeviceGetVirtualizationMode":    cardNumber(virtualizationMode),
 		"nvmlDeviceGetDisplayActive":         {on: onCard, answer: func(c *call) machine.Code { return c.putFlag(1, c.card.Faults.Display) }},
 		"nvmlDeviceGetCudaComputeCapability": {on: onCard, answer: computeCapability},
 		"nvmlDeviceGetPciInfo_v3":            {on: onCard, answer: func(c *call) machine.Code { return put(c, 1, pciOf(c.card, c.card.BusID())) }},

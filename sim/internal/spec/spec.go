@@ -31,6 +31,8 @@ type Card struct {
 	MemoryMiB    int          `yaml:"memory_mib,required"`
 	ReservedMiB  int          `yaml:"reserved_mib"`
 	NVLink       string       `yaml:"nvlink"` // "switch", "pairs" or none
+	VGPU         bool         `yaml:"vgpu"`
+	InstanceType string       `yaml:"instance_type"` // what EC2 calls a machine with it
 	MIG          []Profile    `yaml:"mig"`
 }
 

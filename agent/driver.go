@@ -1,0 +1,39 @@
+package agent
+
+import (
+	"context"
+	"path/filepath"
+
+	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/loop"
+	"github.com/fracgpu/fracgpu/internal/driver"
+)
+
+// newDriverManager ties the vGPU driver's manager to the ledger, which is where NVML's answers and the settings are.
+func newDriverManager(opts options, boot string, events *loop.Loop) *driver.Manager {
+	return &driver.Manager{
+		Root: opts.root, Dir: filepath.Join(opts.stateDir, "driver"), Boot: boot, Endpoint: opts.driverEndpoint,
+		Settings: func(ctx context.Context) (driver.Settings, string) {
+			settings, err := loop.Read(ctx, events, (*ledger.Ledger).Config)
+			if err != nil {
+				return driver.DefaultSettings(), "the daemon is shutting down"
+			}
+			section := settings.Driver
+			if filepath.IsAbs(section.Source) {
+				section.Source = opts.source().Resolve(section.Source)
+			}
+			switch {
+			case settings.HandsOff:
+				return section, "hands-off forbids installing one"
+			case section.Install == "never":
+				return section, "driver.install: never forbids installing one"
+			}
+			return section, ""
+		},
+		Probe: func(ctx context.Context) driver.Probe {
+			probe, _ := loop.Read(ctx, events, (*ledger.Ledger).DriverProbe)
+			return probe
+		},
+		Report: func(status driver.Status) { events.Post(ledger.Driver(status)) },
+	}
+}

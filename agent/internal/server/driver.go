@@ -1,0 +1,35 @@
+package server
+
+import (
+	"context"
+
+	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/loop"
+	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+	"github.com/fracgpu/fracgpu/internal/driver"
+)
+
+func (s *service) InstallDriver(ctx context.Context, request *fracgpuv1.InstallDriverRequest) (*fracgpuv1.InstallDriverResponse, error) {
+	refusal, err := loop.Read(ctx, s.loop, func(book *ledger.Ledger) *ledger.Refusal { return book.CheckAdmin(callerOf(ctx), "install a driver") })
+	if err != nil {
+		return nil, err
+	} else if refusal != nil {
+		return nil, refusal
+	}
+	plan, err := s.driver.Install(ctx, request.GetDryRun())
+	if err != nil {
+		return nil, &ledger.Refusal{Reason: ledger.ReasonCannotInstall, Message: "cannot install the driver: " + err.Error()}
+	}
+	return &fracgpuv1.InstallDriverResponse{Plan: plan}, nil
+}
+
+func driverMessage(status driver.Status, loaded string) *fracgpuv1.Driver {
+	if loaded != "" {
+		status.Version = loaded
+	}
+	return &fracgpuv1.Driver{
+		State: string(status.State), Step: status.Step, Detail: status.Detail, Version: status.Version,
+		DownloadedMib: float64(status.Done) / (1 << 20), DownloadMib: float64(status.Total) / (1 << 20),
+		RetryAt: timestamp(status.RetryAt), LogFile: status.Log, Cloud: status.Cloud, InstanceType: status.InstanceType,
+	}
+}

@@ -1,0 +1,157 @@
+package driver
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/fracgpu/fracgpu/internal/proc"
+)
+
+// jobVariable marks every process of an install, so that one that has left its process group is still found.
+const jobVariable = "FRACGPU_DRIVER_JOB"
+
+// host runs the host's own programs, and logs what they say.
+type host struct {
+	root, dir string
+	log       io.Writer
+}
+
+func (h host) exists(path string) bool {
+	_, err := os.Stat(filepath.Join(h.root, path))
+	return err == nil
+}
+
+// find looks under the root and never on PATH: a program from elsewhere would change another host than the one examined.
+func (h host) find(program string) string {
+	for _, dir := range []string{"usr/local/sbin", "usr/local/bin", "usr/sbin", "usr/bin", "sbin", "bin"} {
+		if h.exists(filepath.Join(dir, program)) {
+			return filepath.Join(h.root, dir, program)
+		}
+	}
+	return ""
+}
+
+func (h host) kernel() string {
+	return cmp.Or(readText(h.root, "proc/sys/kernel/osrelease"), readText("/proc/sys/kernel/osrelease"))
+}
+
+// guard runs its arguments, and kills its process group as soon as the pipe on descriptor 3 closes, which it does when fracgpud dies.
+const guard = `(read -r _ <&3; kill -KILL 0) >/dev/null 2>&1 & watcher=$!; "$@" 3<&-; status=$?; kill $watcher; exit $status`
+
+// run runs a program of the host, or a path. After a failure nothing that it started is left.
+func (h host) run(ctx context.Context, program string, args ...string) error {
+	path := program
+	if !filepath.IsAbs(program) {
+		if path = h.find(program); path == "" {
+			return blocked("%s is not installed", program)
+		}
+	}
+	fmt.Fprintf(h.log, "%s $ %s %s\n", time.Now().Format(time.RFC3339), program, strings.Join(args, " "))
+	lifeline, held, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer lifeline.Close()
+	defer held.Close()
+	command := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", guard, "sh", path}, args...)...)
+	command.Env = append(os.Environ(), jobVariable+"="+h.dir, "TMPDIR="+h.dir, "DEBIAN_FRONTEND=noninteractive", "NOTIFY_SOCKET=")
+	command.Dir, command.Stdout, command.Stderr, command.ExtraFiles = h.dir, h.log, h.log, []*os.File{lifeline}
+	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if err := command.Run(); err != nil {
+		h.endLeftovers()
+		return fmt.Errorf("%s failed: %w", filepath.Base(program), cmp.Or(context.Cause(ctx), err))
+	}
+	return nil
+}
+
+// endLeftovers kills what an install has left running, also an earlier daemon's. The licence daemon is meant to stay.
+func (h host) endLeftovers() {
+	for range 50 {
+		table, _ := proc.ReadTable()
+		found := false
+		for _, siblings := range table {
+			for _, process := range siblings {
+				if uid, _ := process.UID(); uid == os.Getuid() && process.Command != gridd && proc.Getenv(process.PID, jobVariable) == h.dir {
+					_, found = process.Signal(syscall.SIGKILL), true
+				}
+			}
+		}
+		if !found {
+			return
+		}
+		time.Sleep(20 * time.Millisecond)
+	}
+}
+
+// check looks for what would make an install fail, and that only the operator can mend.
+func (h host) check(ours bool) error {
+	secureBoot, _ := os.ReadFile(filepath.Join(h.root, "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"))
+	switch {
+	case h.exists("sys/module/nouveau"):
+		return blockedError{reboot: true, message: "nouveau holds the card; write `blacklist nouveau` to /etc/modprobe.d/nouveau.conf, " +
+			"run `update-initramfs -u` or `dracut -f`, and reboot"}
+	case len(secureBoot) > 0 && secureBoot[len(secureBoot)-1] == 1:
+		return blocked("Secure Boot is on, so the kernel would refuse the unsigned module; turn it off, or install the driver yourself with a key enrolled by mokutil")
+	case !ours && (h.exists("sys/module/nvidia") || h.find("nvidia-smi") != ""):
+		return blocked("another NVIDIA driver is installed and does not work with this vGPU; remove it " +
+			"(`nvidia-uninstall`, or purge its packages) and run `fracgpuctl driver install`")
+	}
+	return nil
+}
+
+func (h host) checkSpace(installerBytes int64) error {
+	needed := 5*installerBytes + 64<<20 // the file, its unpacked form and the build
+	var stat unix.Statfs_t
+	if unix.Statfs(h.dir, &stat) == nil && int64(stat.Bavail)*stat.Bsize < needed {
+		return blocked("%s has %d MiB free and the install needs %d; free some space", h.dir, int64(stat.Bavail)*stat.Bsize>>20, needed>>20)
+	}
+	return nil
+}
+
+// packageCommands returns what installs the missing build packages; nothing when none is missing.
+func (h host) packageCommands() ([][]string, error) {
+	apt, dnf := h.find("apt-get") != "", h.find("dnf") != ""
+	var missing []string
+	for _, program := range []string{"gcc", "make", "dkms"} {
+		if h.find(program) == "" {
+			missing = append(missing, program)
+		}
+	}
+	if kernel := h.kernel(); !h.exists(filepath.Join("lib/modules", kernel, "build")) && apt {
+		missing = append(missing, "linux-headers-"+kernel)
+	} else if !h.exists(filepath.Join("lib/modules", kernel, "build")) {
+		missing = append(missing, "kernel-devel-"+kernel)
+	}
+	switch {
+	case len(missing) == 0:
+		return nil, nil
+	case apt: // a new cloud machine is often still updating itself, and holds the lock
+		return [][]string{{"apt-get", "update"}, append([]string{"apt-get", "install", "-y", "-o", "DPkg::Lock::Timeout=300"}, missing...)}, nil
+	case dnf:
+		return [][]string{append([]string{"dnf", "install", "-y"}, missing...)}, nil
+	}
+	return nil, blocked("install %s, and run `fracgpuctl driver install`; neither apt nor dnf is here to do it", strings.Join(missing, ", "))
+}
+
+const gridd = "nvidia-gridd"
+
+// startGridd starts the licence daemon. One driver release came without its unit.
+func (h host) startGridd(ctx context.Context) error {
+	switch {
+	case !h.exists("run/systemd/system"):
+		return h.run(ctx, gridd)
+	case h.run(ctx, "systemctl", "enable", "--now", gridd+".service") == nil:
+		return nil
+	}
+	return h.run(ctx, "systemd-run", "--unit="+gridd, "--collect", "--property=Type=forking", h.find(gridd))
+}

@@ -1,0 +1,44 @@
+// Package testneed skips the tests that a newcomer's machine cannot run. In CI nothing may be lacking.
+package testneed
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"testing"
+)
+
+func lack(t testing.TB, what string) {
+	t.Helper()
+	if os.Getenv("CI") != "" {
+		t.Fatalf("CI lacks %s", what)
+	}
+	t.Skipf("needs %s; see scripts/test-tools.sh", what)
+}
+
+// Root needs the test to run as root.
+func Root(t testing.TB) {
+	t.Helper()
+	if os.Getuid() != 0 {
+		lack(t, "root")
+	}
+}
+
+// Tools returns the folder in which scripts/test-tools.sh puts programs.
+func Tools() string {
+	_, thisFile, _, _ := runtime.Caller(0)
+	return filepath.Join(thisFile, "../../../.tools/conda/bin")
+}
+
+// Program returns the path of a program.
+func Program(t testing.TB, name string) string {
+	t.Helper()
+	for _, candidate := range []string{filepath.Join(Tools(), name), name, "/usr/sbin/" + name} {
+		if path, err := exec.LookPath(candidate); err == nil {
+			return path
+		}
+	}
+	lack(t, name)
+	return ""
+}
