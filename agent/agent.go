@@ -17,6 +17,7 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/config"
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/loop"
+	"github.com/fracgpu/fracgpu/agent/internal/metrics"
 	"github.com/fracgpu/fracgpu/agent/internal/server"
 	"github.com/fracgpu/fracgpu/agent/internal/store"
 	"github.com/fracgpu/fracgpu/agent/internal/worker"
@@ -54,7 +55,8 @@ func run(ctx context.Context, opts options) error {
 	events := loop.New(ledger.New(settings, stored, boot, seed), state, host)
 	cards := &survey{loop: events, host: host, done: make(chan struct{})}
 	drivers, ready := newDriverManager(opts, boot, events), make(chan struct{})
-	api := server.New(events, drivers, ready)
+	exporter := metrics.New(events)
+	api := server.New(events, drivers, exporter.Address, ready)
 
 	ctx, stop := context.WithCancel(ctx)
 	var running sync.WaitGroup
@@ -63,7 +65,9 @@ func run(ctx context.Context, opts options) error {
 	running.Go(func() { events.Run(ctx) })
 	running.Go(func() {
 		source.Watch(ctx, settings, hangups, func(next *config.Config, err error) {
-			events.Post(ledger.Configured{Config: next, Err: err})
+			if events.Post(ledger.Configured{Config: next, Err: err}); err == nil {
+				events.Post(metrics.CheckCounters(next))
+			}
 		})
 	})
 	running.Go(func() {
@@ -73,6 +77,15 @@ func run(ctx context.Context, opts options) error {
 		case <-ctx.Done():
 		}
 	})
+	events.Post(metrics.CheckCounters(settings))
+	if opts.metricsListen != "off" {
+		tried := make(chan struct{})
+		go exporter.Serve(ctx, opts.metricsListen, func() string { return events.Config().Metrics.WebConfigFile }, sync.OnceFunc(func() { close(tried) }))
+		select {
+		case <-tried:
+		case <-ctx.Done():
+		}
+	}
 	go events.FollowFamilies(ctx)
 	go cards.run(ctx) // not waited for: it may be stuck in the driver
 	context.AfterFunc(ctx, api.Stop)

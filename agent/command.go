@@ -22,6 +22,7 @@ import (
 
 type options struct {
 	root, config, socket, stateDir string
+	metricsListen                  string
 	driverEndpoint                 string
 	configOptional                 bool
 	handsOff, checkConfig          bool
@@ -61,6 +62,7 @@ func Main(args []string) int {
 	flags.StringVar(&opts.config, "config", hostpath.Config, "configuration file, reloaded when it changes")
 	flags.StringVar(&opts.socket, "socket", hostpath.Socket, "socket of the API")
 	flags.StringVar(&opts.stateDir, "state-dir", hostpath.StateDir, "folder of the state file")
+	flags.StringVar(&opts.metricsListen, "metrics-listen", ":9400", "`address` of the Prometheus endpoint, or off")
 	flags.StringVar(&opts.driverEndpoint, "driver-endpoint", "", "the https `URL` of S3, where driver.endpoint names none")
 	flags.BoolVar(&opts.handsOff, "hands-off", false, "change no device or host setting; lease what is there")
 	flags.BoolVar(&opts.checkConfig, "check-config", false, "check the configuration and exit")

@@ -13,11 +13,8 @@ import (
 func newDriverManager(opts options, boot string, events *loop.Loop) *driver.Manager {
 	return &driver.Manager{
 		Root: opts.root, Dir: filepath.Join(opts.stateDir, "driver"), Boot: boot, Endpoint: opts.driverEndpoint,
-		Settings: func(ctx context.Context) (driver.Settings, string) {
-			settings, err := loop.Read(ctx, events, (*ledger.Ledger).Config)
-			if err != nil {
-				return driver.DefaultSettings(), "the daemon is shutting down"
-			}
+		Settings: func() (driver.Settings, string) {
+			settings := events.Config()
 			section := settings.Driver
 			if filepath.IsAbs(section.Source) {
 				section.Source = opts.source().Resolve(section.Source)

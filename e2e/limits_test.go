@@ -52,7 +52,7 @@ func TestLimitsHoldAndTheNeighbourRunsOn(t *testing.T) {
 	} {
 		t.Run(c.driver+"-"+c.isolation, func(t *testing.T) {
 			t.Parallel()
-			h := startHost(t, "--gpus", "L4", "--driver", c.driver, "--config", "testdata/short-grace.yaml")
+			h := startHost(t, "--gpus", "L4", "--driver", c.driver, "--config", "testdata/brisk.yaml")
 			run := "exec fracgpuctl run 4GiB --isolation " + c.isolation + " -- "
 			neighbour, _ := h.as(4002, run+"fracgpu-sim work --busy 50 --memory 4GiB")
 			h.awaitCounts(1, 1)

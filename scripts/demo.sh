@@ -50,6 +50,9 @@ mps() {
 	say 'An L4 has no MIG, so it is shared through MPS. A lease is held to its memory, however many processes it starts.'
 	refused 1 fracgpuctl run 6GiB -- fracgpu-sim work --memory 8GiB
 	show fracgpuctl run 6GiB -- sh -c 'for n in 1 2; do fracgpu-sim work --memory 4GiB --for 2s & sleep 0.2; done; wait'
+	say 'Prometheus sees each tenant apart, beside the DCGM fields.'
+	fracgpuctl run 4GiB --name serve -- sh -c 'fracgpu-sim work --memory 3GiB --for 1500ms >/dev/null & sleep 1
+		curl -s "$FRACGPU_METRICS_LISTEN/metrics" | grep -E "^(fracgpu_lease_memory|DCGM_FI_DEV_GPU_TEMP)" || echo "(install curl to see them)"; wait'
 }
 
 vgpu() {

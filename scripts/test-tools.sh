@@ -4,7 +4,7 @@ set -eu
 cd "$(dirname "$0")/.."
 tools=$PWD/.tools
 
-debian='util-linux dbus-daemon runc busybox-static prometheus tmux'
+debian='util-linux dbus-daemon runc busybox-static prometheus tmux curl'
 conda='nvidia-ml-py seaweedfs'
 
 missing=''

@@ -43,6 +43,7 @@ func (h host) segments(card *fracgpuv1.Gpu) []segment {
 
 // drawBar draws segments in ASCII: "#" is held, "-" is an instance that nobody holds, "." is free.
 func drawBar(segments []segment, width int) string {
+	width = max(width, 8)
 	bar := []rune("|" + strings.Repeat(".", width-1) + "|")
 	column := func(part float64) int { return min(int(math.Round(part*float64(width))), width) }
 	for _, s := range segments {

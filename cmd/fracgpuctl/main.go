@@ -65,7 +65,8 @@ run exits as its command does, or with 125 when it could not start it.`,
 	root.PersistentFlags().StringVarP(&a.output, "output", "o", "text", "text or json; env for lease")
 	completeFlag(root, "output", "text", "json", "env")
 	root.AddCommand(a.leaseCommand(), a.runCommand(), a.replicaCommand(), a.releaseCommand(), a.renewCommand(), a.envCommand(),
-		a.leasesCommand(), a.statusCommand(), a.eventsCommand(), a.driverCommand())
+		a.leasesCommand(), a.statusCommand(), a.eventsCommand(), a.driverCommand(),
+		a.topCommand(), a.doctorCommand(), a.drainCommand(), a.resumeCommand())
 	return root
 }
 

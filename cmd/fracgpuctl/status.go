@@ -76,8 +76,8 @@ func (h host) describe() string {
 			model += ", an unknown part of a card"
 		}
 		fmt.Fprintf(&out, "\nGPU %d  %s  path %s: %s\n", card.GetIndex(), model, card.GetPath(), card.GetPathReason())
-		if !card.GetHealthy() {
-			out.WriteString("  UNHEALTHY: see the warning below\n")
+		if note := condition(card); note != "" {
+			fmt.Fprintf(&out, "  %s\n", note)
 		}
 		if len(card.GetInstances()) > 0 || len(card.GetLeaseIds()) > 0 {
 			fmt.Fprintf(&out, "  %s\n", drawBar(h.segments(card), 72))
@@ -92,6 +92,18 @@ func (h host) describe() string {
 		fmt.Fprintf(&out, "warning: %s\n", warning.GetMessage())
 	}
 	return out.String()
+}
+
+func condition(card *fracgpuv1.Gpu) string {
+	switch {
+	case card.GetUuid() == "":
+		return "NO DRIVER"
+	case !card.GetHealthy():
+		return "UNHEALTHY"
+	case card.GetDrained():
+		return "DRAINED"
+	}
+	return ""
 }
 
 func orNothing(text string) string {

@@ -53,7 +53,7 @@ type Manager struct {
 	Root, Dir, Boot string
 	Endpoint        string // of S3, where the settings name none
 	// Settings also says why nothing may be installed, if that is so.
-	Settings func(context.Context) (settings Settings, forbidden string)
+	Settings func() (settings Settings, forbidden string)
 	Probe    func(context.Context) Probe
 	Report   func(Status)
 
@@ -126,10 +126,10 @@ func (m *Manager) progress(done, total int64) {
 	})
 }
 
-func (m *Manager) newJob(ctx context.Context) (j job, forbidden string) {
+func (m *Manager) newJob() (j job, forbidden string) {
 	m.once.Do(func() { m.client, m.kicks = newClient(), make(chan struct{}, 1) })
 	j = job{Manager: m, host: host{root: m.Root, dir: m.Dir, log: io.Discard}}
-	j.settings, forbidden = m.Settings(ctx)
+	j.settings, forbidden = m.Settings()
 	j.settings.Endpoint = cmp.Or(j.settings.Endpoint, m.Endpoint)
 	j.hardware = Detect(m.Root, j.settings)
 	return j, forbidden
@@ -138,7 +138,7 @@ func (m *Manager) newJob(ctx context.Context) (j job, forbidden string) {
 // Install returns the plan, and unless this is a dry run starts on it without waiting out a back-off.
 // The plan is empty when there is nothing to do.
 func (m *Manager) Install(ctx context.Context, dryRun bool) ([]string, error) {
-	j, forbidden := m.newJob(ctx)
+	j, forbidden := m.newJob()
 	switch {
 	case m.Probe(ctx).Answers:
 		return nil, nil
@@ -162,7 +162,7 @@ func (m *Manager) Install(ctx context.Context, dryRun bool) ([]string, error) {
 func (m *Manager) Run(ctx context.Context, examined func()) {
 	var last Settings
 	for kicked := false; ctx.Err() == nil; {
-		j, forbidden := m.newJob(ctx)
+		j, forbidden := m.newJob()
 		pause := j.tend(ctx, forbidden, kicked || (last.Source != "" && !reflect.DeepEqual(last, j.settings)), examined)
 		examined()
 		last, kicked = j.settings, false

@@ -24,6 +24,8 @@ type Config struct {
 	MPS       MPS             `yaml:"mps"`
 	Timeslice Timeslice       `yaml:"timeslice"`
 	Driver    driver.Settings `yaml:"driver"`
+	Metrics   Metrics         `yaml:"metrics"`
+	Health    Health          `yaml:"health"`
 	Access    Access          `yaml:"access"`
 	Policy    Policy          `yaml:"policy"`
 }
@@ -36,6 +38,8 @@ func Default() *Config {
 		MPS:       MPS{ServerOverhead: 64, ContextOverhead: 300, MaxClients: 48},
 		Timeslice: Timeslice{Replicas: 4},
 		Driver:    driver.DefaultSettings(),
+		Metrics:   Metrics{Interval: lasting(10 * time.Second)},
+		Health:    Health{RecoverAfter: lasting(5 * time.Minute)},
 		Access:    Access{AdminGroup: "fracgpu"},
 		Policy:    defaultPolicy(),
 	}

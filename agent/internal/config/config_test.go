@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/fracgpu/fracgpu/internal/gpu"
 )
@@ -103,6 +104,35 @@ func FuzzParse(f *testing.F) {
 		settings, err := Parse([]byte(text), func(string) ([]byte, error) { return []byte(named), nil })
 		if err == nil && (settings.Mode == "" || settings.Policy.Validate() != nil) {
 			t.Fatalf("accepted %+v", settings)
+		}
+	})
+}
+
+const sampleCounters = "# a comment, with a comma\nDCGM_FI_DEV_SM_CLOCK , gauge, The clock, in MHz.\n\nDCGM_FI_DRIVER_VERSION,label,\n"
+
+func TestCountersFile(t *testing.T) {
+	want := []Counter{{"DCGM_FI_DEV_SM_CLOCK", "gauge", "The clock, in MHz."}, {"DCGM_FI_DRIVER_VERSION", "label", ""}}
+	for _, text := range []string{
+		sampleCounters, "\ufeff" + strings.ReplaceAll(sampleCounters, "\n", "\r\n"),
+		"Field;Type;Help\n;;\ndcgm_fi_dev_sm_clock;Gauge;\"The clock, in MHz.\"\n  # indented\nDCGM_FI_DRIVER_VERSION;label",
+	} {
+		if got, err := ParseCounters([]byte(text)); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%q: got %q, %v", text, got, err)
+		}
+	}
+	if _, err := ParseCounters([]byte(sampleCounters + "DCGM_FI_X, gague, help")); err == nil || !strings.Contains(err.Error(), "line 5") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func FuzzCounters(f *testing.F) {
+	f.Add(sampleCounters)
+	f.Fuzz(func(t *testing.T, text string) {
+		counters, _ := ParseCounters([]byte(text))
+		for _, counter := range counters {
+			if !fieldPattern.MatchString(counter.Name) || !utf8.ValidString(counter.Help) {
+				t.Fatalf("accepted %q", counter)
+			}
 		}
 	})
 }

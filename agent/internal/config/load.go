@@ -37,6 +37,9 @@ func (s *Source) Load() (*Config, error) {
 		return nil, fmt.Errorf("%s: %w", s.Path, err)
 	}
 	config.HandsOff = config.HandsOff || s.HandsOff
+	if web := &config.Metrics.WebConfigFile; *web != "" {
+		*web = s.Resolve(*web)
+	}
 	return config, nil
 }
 
@@ -72,6 +75,15 @@ func Parse(content []byte, read func(path string) ([]byte, error)) (*Config, err
 		}
 		if err != nil {
 			return nil, fmt.Errorf("line %d: mig.layout_file %s: %w", mig.Line, mig.LayoutFile, err)
+		}
+	}
+	if metrics := &config.Metrics; metrics.CountersFile != "" {
+		content, err := read(metrics.CountersFile)
+		if err == nil {
+			metrics.Counters, err = ParseCounters(content)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("line %d: metrics.counters_file %s: %w", metrics.Line, metrics.CountersFile, err)
 		}
 	}
 	return config, nil

@@ -50,7 +50,7 @@ func (h *hold) tenant() Tenant {
 
 // admitOp returns the Admit that the card needs, or nil.
 func (l *Ledger) admitOp(c *card) Op {
-	admit := Admit{HandsOff: c.config.HandsOff, StandingMPS: c.mode == config.ModeMPS && !c.state.MIG && c.lacksMPS() == nil}
+	admit := Admit{HandsOff: c.config.HandsOff, StandingMPS: c.mode == config.ModeMPS && !c.Drained && !c.state.MIG && c.lacksMPS() == nil}
 	outstanding := c.mpsProblem() != ""
 	for _, h := range c.holds {
 		admit.StandingMPS = admit.StandingMPS && h.Isolation == MPS && h.Instance == 0

@@ -29,6 +29,9 @@ type card struct {
 	layoutWait  string
 	probing     bool // MIG is wanted only to read the profiles
 
+	sample    gpu.Sample
+	sampledAt time.Time
+
 	running         *running
 	hung            bool
 	unreadable      error     // why the last look failed
@@ -61,7 +64,7 @@ func (e Found) apply(l *Ledger) {
 	c := l.cardFor(e.Card.UUID)
 	c.present, c.facts, c.lookWanted = true, e.Card, l.seq
 	if c.Boot != l.boot {
-		c.Boot, c.dirty = l.boot, true
+		c.Boot, c.Fault, c.dirty = l.boot, Fault{}, true
 		for i := range c.Instances {
 			c.Instances[i].unbuild()
 		}

@@ -173,7 +173,7 @@ func (l *Ledger) publish(le *lease) {
 func (l *Ledger) end(le *lease, reason EndReason, detail string) {
 	le.End, le.endSeq, le.dirty = End{Reason: reason, Detail: detail, At: l.now}, l.seq, true
 	l.out.Withdrawn = append(l.out.Withdrawn, le.ID)
-	l.notify("ending", le, detail)
+	l.notify("ending", le, detail).Reason = string(reason)
 }
 
 // windDown ends the lease's processes, and frees its room once a look has found none left.

@@ -20,6 +20,7 @@ import (
 type Ledger struct {
 	config        *config.Config
 	configProblem string
+	conditions    []Warning
 	diskErr       error
 	host          Host
 	driver        driver.Status
@@ -98,6 +99,8 @@ type Notice struct {
 	Lease   string
 	Owner   User
 	Message string
+	Reason  string        // of a refusal or an end
+	Waited  time.Duration // for a grant
 }
 
 // Apply takes one event.
@@ -113,6 +116,7 @@ func (l *Ledger) Apply(now time.Time, event Event) Outcome {
 func (l *Ledger) settle() {
 	for _, c := range l.cards {
 		l.watchForHang(c)
+		l.recover(c)
 	}
 	for _, le := range slices.Clone(l.leases) {
 		l.advance(le)
@@ -168,12 +172,14 @@ func (c *Changes) Add(later Changes) {
 // Empty reports whether there is nothing to write.
 func (c Changes) Empty() bool { return len(c.Leases)+len(c.Cards) == 0 }
 
-func (l *Ledger) notify(kind string, le *lease, message string) {
+// notify returns the notice, which the caller may add to at once.
+func (l *Ledger) notify(kind string, le *lease, message string) *Notice {
 	notice := Notice{Time: l.now, Kind: kind, Message: message}
 	if le != nil {
 		notice.Lease, notice.Owner = le.ID, le.Owner
 	}
 	l.out.Notices = append(l.out.Notices, notice)
+	return &l.out.Notices[len(l.out.Notices)-1]
 }
 
 // Tick tells the ledger that time has passed.

@@ -93,7 +93,7 @@ type Result struct {
 
 func (e Result) apply(l *Ledger) {
 	c := l.cardFor(e.Card)
-	done, wasSick := c.running, c.sickness()
+	done, wasSick := c.running, c.unfitness()
 	c.running, c.hung = nil, false
 	if build, ok := done.op.(Build); ok && errors.Is(e.Err, gpu.ErrNotCreated) {
 		// Whatever now stands in that place is someone else's.
@@ -194,28 +194,8 @@ func (l *Ledger) watchForHang(c *card) {
 		limit = 45 * time.Second // a reset, or the start of a daemon
 	}
 	if l.now.Sub(c.running.since) > limit {
-		wasSick := c.sickness()
+		wasSick := c.unfitness()
 		c.hung = true
 		l.noteHealth(c, wasSick)
-	}
-}
-
-// noteHealth tells the operator and the card's holders when it has fallen sick or recovered.
-func (l *Ledger) noteHealth(c *card, wasSick string) {
-	switch sick := c.sickness(); {
-	case wasSick == "" && sick != "":
-		l.notifyCard(c, "unhealthy", sick)
-	case wasSick != "" && sick == "":
-		l.notifyCard(c, "healthy", "has recovered")
-	}
-}
-
-func (l *Ledger) notifyCard(c *card, kind, text string) {
-	message := fmt.Sprintf("GPU %d %s", c.facts.Index, text)
-	l.notify(kind, nil, message)
-	for _, h := range c.holds {
-		if h.lease.granted {
-			l.notify(kind, h.lease, message)
-		}
 	}
 }

@@ -69,6 +69,7 @@ type Lease struct {
 	ID        string        `json:"id"`
 	Key       string        `json:"key"` // a secret that ties to the lease a process that has it
 	Owner     User          `json:"owner"`
+	Team      string        `json:"team,omitempty"`
 	Name      string        `json:"name,omitempty"`
 	RequestID string        `json:"request_id,omitempty"`
 	Spec      Spec          `json:"spec"`
@@ -146,6 +147,14 @@ type CardRecord struct {
 	Boot      string     `json:"boot"`   // instances exist only within the boot that made them
 	Serial    int        `json:"serial"` // the last one given to an instance
 	Instances []Instance `json:"instances"`
+	Drained   bool       `json:"drained,omitempty"`
+	Fault     Fault      `json:"fault,omitzero"`
+}
+
+// Fault is a hardware error that keeps a card or an instance out of leasing.
+type Fault struct {
+	What string    `json:"what"`
+	At   time.Time `json:"at"`
 }
 
 // Stage is how far an instance has come.
@@ -168,6 +177,7 @@ type Instance struct {
 	Foreign   bool   `json:"foreign,omitempty"` // someone else made it: it is leased as it is and never destroyed
 	Doomed    bool   `json:"doomed,omitempty"`
 	Units     []Unit `json:"units"`
+	Fault     Fault  `json:"fault,omitzero"`
 
 	idleSince time.Time
 	stuck     trouble // why the last attempt to destroy it failed
@@ -188,7 +198,7 @@ func (in *Instance) holdsDevice(uuid string) bool {
 
 // unbuild records that the instance is not on the card.
 func (in *Instance) unbuild() {
-	in.Stage = Planned
+	in.Stage, in.Fault = Planned, Fault{}
 	for i := range in.Units {
 		in.Units[i].UUID, in.Units[i].Building = "", false
 	}

@@ -57,7 +57,7 @@ func (l *Ledger) complete(r *request) {
 	ready := true
 	for _, le := range r.leases {
 		for _, h := range le.holds {
-			if h.card == nil || !h.card.healthy() || (h.ready() && sharings[h.Isolation].crowded(h.card.room(everyLease), h.Grant)) {
+			if h.card == nil || h.card.unfitness() != "" || h.card.Drained || (h.ready() && sharings[h.Isolation].crowded(h.card.room(everyLease), h.Grant)) {
 				r.unplace()
 				return
 			}
@@ -79,7 +79,7 @@ func (l *Ledger) complete(r *request) {
 		if len(r.tickets) == 1 {
 			le.ticket = r.tickets[0]
 		}
-		l.notify("granted", le, le.Spec.Share.Describe()+" on "+le.describeDevices())
+		l.notify("granted", le, le.Spec.Share.Describe()+" on "+le.describeDevices()).Waited = l.now.Sub(r.arrived)
 	}
 	for _, ticket := range r.tickets {
 		l.reply(ticket, l.viewsOf(r.leases)...)
@@ -169,7 +169,7 @@ func (l *Ledger) turnDown(r *request, refusal *Refusal) {
 		l.deny(ticket, refusal)
 	}
 	if !r.DryRun {
-		l.out.Notices = append(l.out.Notices, Notice{Time: l.now, Kind: "refused", Owner: r.Caller.User, Message: refusal.Message})
+		l.out.Notices = append(l.out.Notices, Notice{Time: l.now, Kind: "refused", Owner: r.Caller.User, Message: refusal.Message, Reason: string(refusal.Reason)})
 	}
 	l.drop(r)
 }

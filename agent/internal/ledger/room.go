@@ -108,8 +108,10 @@ func (r *room) closedTo(w want) *obstacle {
 		return blocked("is not the card that was asked for")
 	case r.ideal:
 		return nil
-	case !r.healthy():
-		return blocked("%s", r.sickness())
+	case r.unfitness() != "":
+		return blocked("%s", r.unfitness())
+	case r.Drained:
+		return blocked("is drained")
 	case r.seen == 0:
 		return blocked("has not answered yet")
 	}
@@ -149,6 +151,9 @@ func (r *room) inUse(w want) *obstacle {
 		if in.Foreign {
 			return &obstacle{ReasonCardInUse, "holds MIG instances that fracgpu did not create"}
 		}
+		if in.Fault.What != "" {
+			return blocked("%s", in.faultText())
+		}
 		if in.stuck.stops(w) {
 			return &in.stuck.obstacle
 		}
@@ -181,7 +186,7 @@ func (r *room) strangerIn(in *Instance) bool {
 
 // pinned reports whether an instance must stay where it is. The others are warm, and give way.
 func (r *room) pinned(in *Instance, w want) bool {
-	return in.Foreign || r.config.HandsOff || r.claimed(in.Serial) || r.strangerIn(in) || in.stuck.stops(w)
+	return in.Foreign || r.config.HandsOff || r.claimed(in.Serial) || r.strangerIn(in) || in.stuck.stops(w) || in.Fault.What != ""
 }
 
 // take occupies what an offer names.

@@ -138,7 +138,7 @@ func (r *room) existingOffers(profile gpu.Profile, w want, taken placement.Mask,
 		standing := r.pinned(in, w) || r.fixed != nil
 		// A plan that was given up is not warm: what stopped it may still be in its way.
 		warm := makeable && in.Stage != Planned
-		if in.ProfileID != profile.ID || in.Doomed || shared || r.strangerIn(in) || (!standing && !warm) {
+		if in.ProfileID != profile.ID || in.Doomed || in.Fault.What != "" || shared || r.strangerIn(in) || (!standing && !warm) {
 			continue
 		}
 		unit := r.freeUnit(in, computeSlicesFor(profile, w), profile)

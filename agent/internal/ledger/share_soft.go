@@ -200,7 +200,7 @@ func (r *room) sharedInstanceOffers(w want) ([]offer, *obstacle) {
 	var offers []offer
 	for _, c := range r.claims {
 		in := findInstance(r.instances, c.Instance)
-		if c.Isolation != MPS || in == nil {
+		if c.Isolation != MPS || in == nil || in.Fault.What != "" {
 			continue
 		}
 		profile, _ := r.state.Profiles.ByID(in.ProfileID)

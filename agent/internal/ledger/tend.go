@@ -63,7 +63,7 @@ func (l *Ledger) tidy(c *card) {
 		if needed || in.idleSince.IsZero() {
 			in.idleSince = l.now
 		}
-		if needed || in.Foreign || in.Doomed || (c.config.HandsOff && in.Stage == Built) {
+		if needed || in.Foreign || in.Doomed || in.Fault.What != "" || (c.config.HandsOff && in.Stage == Built) {
 			continue
 		}
 		empty := !slices.ContainsFunc(in.Units, func(u Unit) bool { return u.UUID != "" })
@@ -92,7 +92,8 @@ func (c *card) makeDo(in *Instance) {
 // nextChange returns the next step towards the shape that the card should have. Tenants come
 // first, so that one who has left is shut out before its device is destroyed or given to another.
 func (l *Ledger) nextChange(c *card) Op {
-	if op := l.admitOp(c); op != nil || c.config.HandsOff {
+	// A drained card may be under repair, so it is not set up again behind the operator's back.
+	if op := l.admitOp(c); op != nil || c.config.HandsOff || (c.Drained && len(c.holds) == 0 && l.destroyOp(c) == nil) {
 		return op
 	}
 	// Something that a request waits for goes before clearing up that nobody waits for.

@@ -18,6 +18,7 @@ type HostView struct {
 	Host
 	Driver   driver.Status
 	HandsOff bool
+	Waiting  int // requests
 	Cards    []CardView
 	Warnings []Warning
 }
@@ -35,7 +36,10 @@ type CardView struct {
 	State            gpu.State
 	Mode             config.Mode
 	Path, PathReason string
-	Healthy          bool
+	Healthy, Drained bool
+	Sample           gpu.Sample
+	Sampled          bool // the sample is current
+	SoftFreeMiB      int
 	Instances        []InstanceView
 	Free             map[share.Profile]int // how many more of each profile could be leased now
 	Fits             []string
@@ -59,19 +63,26 @@ func (l *Ledger) Status() HostView {
 		view.Cards = l.awaitedCards()
 	}
 	for _, r := range l.rooms(notEnding) {
-		view.Cards = append(view.Cards, r.view())
+		card := r.view()
+		card.Sample, card.Sampled = l.currentSample(r.card)
+		view.Cards = append(view.Cards, card)
+	}
+	for _, r := range l.requests {
+		if !r.placed() {
+			view.Waiting++
+		}
 	}
 	return view
 }
 
 func (r *room) view() CardView {
 	view := CardView{
-		Card: r.facts, State: r.state, Mode: r.mode, Healthy: r.healthy(), Strays: r.strays,
+		Card: r.facts, State: r.state, Mode: r.mode, Healthy: r.unfitness() == "", Drained: r.Drained, Strays: r.strays,
 		Free: map[share.Profile]int{}, Leases: r.leasesWhere(func(*hold) bool { return true }),
 	}
 	view.Path, view.PathReason = r.path()
 	anyone := want{Spec: Spec{Isolation: Any, Count: 1}, uid: -1}
-	view.Fits = rooms{r}.fits(anyone)
+	view.Fits, view.SoftFreeMiB = rooms{r}.fits(anyone), r.largestSoftShare(anyone)
 	for _, profile := range r.state.Profiles {
 		anyone.Share = share.Share{Profile: profile.Name}
 		view.Free[profile.Name] = r.count(anyone)
@@ -120,7 +131,7 @@ func (c *card) describeInstance(in Instance) string {
 }
 
 func (l *Ledger) warnings() []Warning {
-	var all []Warning
+	all := slices.Clone(l.conditions)
 	if problem := l.hostProblem(); problem.Code != "" {
 		all = append(all, problem)
 	}
@@ -152,7 +163,7 @@ func (c *card) warnings() []Warning {
 			all = append(all, Warning{code, fmt.Sprintf("GPU %d %s", c.facts.Index, text), c.facts.Index})
 		}
 	}
-	warn("card_unhealthy", c.sickness())
+	warn("card_unhealthy", c.unfitness())
 	warn("setting_ignored", c.modeProblem)
 	if c.state.Unlicensed {
 		warn("unlicensed", "has no vGPU licence, so the driver throttles it; see `journalctl -u nvidia-gridd`")
@@ -172,6 +183,7 @@ func (c *card) warnings() []Warning {
 		warn("setting_ignored", fmt.Sprintf("should have MIG %s, but hands-off forbids changing that", onOff(on)))
 	}
 	for _, in := range c.Instances {
+		warn("instance_unhealthy", in.faultText())
 		if in.Doomed {
 			warn("instance_stuck", in.stuck.text)
 		}

@@ -50,6 +50,9 @@ type DeviceView struct {
 	GPU       int
 	Model     string
 	Processes []gpu.Process
+	Watched   bool // its card answers, so Processes is current
+	Activity  float64
+	Measured  bool // Activity is
 }
 
 // UsedMiB sums the memory of the share's processes.
@@ -105,6 +108,8 @@ func (l *Ledger) viewOf(le *lease) LeaseView {
 		device := DeviceView{Grant: h.Grant, GPU: -1, Processes: h.processes}
 		if h.card != nil {
 			device.GPU, device.Model = h.card.facts.Index, h.card.facts.Model
+			device.Watched = h.card.healthy()
+			device.Activity, device.Measured = l.activity(h)
 		}
 		view.Devices = append(view.Devices, device)
 	}
@@ -125,7 +130,7 @@ func (l *Ledger) stateOf(le *lease) (State, string) {
 		return StateRestoring, le.progress()
 	}
 	for _, h := range le.holds {
-		if sick := h.card.sickness(); sick != "" {
+		if sick := h.card.unfitness(); sick != "" {
 			return StateActive, fmt.Sprintf("GPU %d %s", h.card.facts.Index, sick)
 		}
 	}

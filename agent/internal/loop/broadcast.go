@@ -12,8 +12,14 @@ const backlog = 1024
 
 // Broadcast hands each notice to the log and to every subscriber, without ever waiting for one.
 type Broadcast struct {
+	observers   []func(ledger.Notice)
 	mutex       sync.Mutex
 	subscribers map[chan ledger.Notice]func(ledger.Notice) bool
+}
+
+// Observe has a quick function called with every notice. Call it before the loop runs.
+func (b *Broadcast) Observe(observer func(ledger.Notice)) {
+	b.observers = append(b.observers, observer)
 }
 
 // Subscribe returns the wanted notices from now on. The channel is closed when its reader falls behind.
@@ -41,6 +47,9 @@ func (b *Broadcast) publish(notice ledger.Notice) {
 		attributes = append(attributes, "owner", notice.Owner.Name)
 	}
 	slog.Info(notice.Message, attributes...)
+	for _, observe := range b.observers {
+		observe(notice)
+	}
 
 	b.mutex.Lock()
 	defer b.mutex.Unlock()

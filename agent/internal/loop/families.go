@@ -47,13 +47,11 @@ func (l *Loop) scanFamilies(ctx context.Context, thorough bool) ([]ledger.Bindin
 // Attach puts the caller, and all that it will start, on a lease.
 func (l *Loop) Attach(ctx context.Context, caller ledger.Caller, id string) ([]ledger.LeaseView, error) {
 	type verdict struct {
-		lease    ledger.LeaseView
-		handsOff bool
-		refusal  *ledger.Refusal
+		lease   ledger.LeaseView
+		refusal *ledger.Refusal
 	}
 	v, err := Read(ctx, l, func(book *ledger.Ledger) (v verdict) {
 		v.lease, v.refusal = book.MayAttach(id, caller)
-		v.handsOff = book.Config().HandsOff
 		return v
 	})
 	if err != nil {
@@ -65,7 +63,7 @@ func (l *Loop) Attach(ctx context.Context, caller ledger.Caller, id string) ([]l
 	if v.lease.Holder.Attached {
 		// The holder is about to exit and leave children behind. This is the last moment at which they are its descendants.
 		_, _ = l.scanFamilies(ctx, true)
-	} else if !v.handsOff {
+	} else if !l.Config().HandsOff {
 		if cgroup, err = l.cgroups().Confine(ctx, v.lease, caller.Process); err != nil {
 			slog.Warn("the lease gets no cgroup; its processes are followed by descent", "lease", id, "error", err)
 		}

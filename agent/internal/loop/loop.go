@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/fracgpu/fracgpu/agent/internal/config"
 	"github.com/fracgpu/fracgpu/agent/internal/family"
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/store"
@@ -35,6 +36,7 @@ type Loop struct {
 	inbox   chan func()
 	stopped chan struct{}
 	tickets atomic.Uint64
+	config  atomic.Pointer[config.Config]
 	host    worker.Host
 
 	scanning sync.Mutex
@@ -59,12 +61,17 @@ func New(book *ledger.Ledger, state *store.Store, host worker.Host) *Loop {
 		live = append(live, lease.ID)
 	}
 	devices.WithdrawExcept(live)
-	return &Loop{
+	l := &Loop{
 		host: host, devices: devices,
 		inbox: make(chan func(), maxBatch), stopped: make(chan struct{}), ledger: book, store: state,
 		orders: map[string]chan<- ledger.Op{}, callers: map[ledger.Ticket]chan<- ledger.Reply{},
 	}
+	l.config.Store(book.Config())
+	return l
 }
+
+// Config returns the configuration in force.
+func (l *Loop) Config() *config.Config { return l.config.Load() }
 
 // Run works until ctx ends. It leaves the cards as they are: running work outlives the daemon.
 func (l *Loop) Run(ctx context.Context) {
@@ -96,6 +103,7 @@ func (l *Loop) apply(event ledger.Event) {
 func (l *Loop) flush() {
 	outcome := l.pending
 	l.pending = ledger.Outcome{}
+	l.config.Store(l.ledger.Config())
 	if !outcome.Changes.Empty() {
 		l.commit(outcome.Changes)
 	}
@@ -188,6 +196,7 @@ func (l *Loop) Serve(w *worker.Worker, introduced func()) {
 		l.orders[w.Card().UUID] = ops
 		l.apply(ledger.Found{Card: w.Card()})
 	})
+	go w.Sample(func() time.Duration { return l.Config().Metrics.Interval.Duration }, l.Post, l.stopped)
 	for first := true; ; first = false {
 		select {
 		case <-l.stopped:

@@ -30,7 +30,8 @@ func leaseMessage(lease ledger.LeaseView, withSecrets bool) *fracgpuv1.Lease {
 	}
 	for _, device := range lease.Devices {
 		message.Devices = append(message.Devices, &fracgpuv1.Device{
-			Gpu: int32(device.GPU), GpuUuid: device.Card, Model: device.Model, Uuid: device.Device,
+			Utilization: optional(device.Activity, device.Measured),
+			Gpu:         int32(device.GPU), GpuUuid: device.Card, Model: device.Model, Uuid: device.Device,
 			Isolation: string(device.Isolation), Profile: device.Profile, MemoryMib: int32(device.MemoryMiB),
 			Fraction: device.Fraction, LimitEnforcedBy: string(device.EnforcedBy),
 			ComputePercent: int32(device.ComputePercent), MemoryUsedMib: int32(device.UsedMiB()),
@@ -41,6 +42,13 @@ func leaseMessage(lease ledger.LeaseView, withSecrets bool) *fracgpuv1.Lease {
 		message.Env, message.RequestId = lease.Environment(), lease.RequestID
 	}
 	return message
+}
+
+func optional(value float64, set bool) *float64 {
+	if !set {
+		return nil
+	}
+	return &value
 }
 
 func processMessages(processes []gpu.Process) []*fracgpuv1.Process {
@@ -72,6 +80,12 @@ func cardMessage(card ledger.CardView) *fracgpuv1.Gpu {
 		MigEnabled: card.State.MIG, MigPending: card.State.MIGPending, MemorySlices: int32(memorySlices),
 		Fits: card.Fits, LeaseIds: card.Leases, UnleasedProcesses: processMessages(card.Strays),
 	}
+	reading := func(field string, unit float64) *float64 {
+		value, measured := card.Sample.Card[field]
+		return optional(value/unit, measured)
+	}
+	message.Drained, message.Utilization = card.Drained, reading(gpu.FieldUtilization, 100)
+	message.TemperatureCelsius, message.PowerWatts = reading(gpu.FieldTemperature, 1), reading(gpu.FieldPower, 1)
 	for _, profile := range card.State.Profiles {
 		message.Profiles = append(message.Profiles, &fracgpuv1.Profile{
 			Name: profile.Name.String(), MemoryMib: int32(profile.MemoryMiB),

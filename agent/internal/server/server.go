@@ -26,7 +26,7 @@ import (
 const maxMessageBytes = 64 << 10
 
 // New returns the server. Calls wait until ready is closed, so that none sees a host that is half discovered.
-func New(events *loop.Loop, drivers *driver.Manager, ready <-chan struct{}) *grpc.Server {
+func New(events *loop.Loop, drivers *driver.Manager, metricsAddress func() string, ready <-chan struct{}) *grpc.Server {
 	server := grpc.NewServer(
 		grpc.Creds(newPeerCredentials()),
 		grpc.MaxRecvMsgSize(maxMessageBytes),
@@ -39,7 +39,7 @@ func New(events *loop.Loop, drivers *driver.Manager, ready <-chan struct{}) *grp
 			response, err := handle(ctx, request)
 			return response, toStatus(err)
 		}))
-	fracgpuv1.RegisterLeaseServiceServer(server, &service{loop: events, driver: drivers})
+	fracgpuv1.RegisterLeaseServiceServer(server, &service{loop: events, driver: drivers, metricsAddress: metricsAddress})
 	checks := health.NewServer()
 	checks.SetServingStatus(fracgpuv1.LeaseService_ServiceDesc.ServiceName, healthv1.HealthCheckResponse_SERVING)
 	healthv1.RegisterHealthServer(server, checks)

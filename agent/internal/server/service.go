@@ -16,8 +16,9 @@ import (
 
 type service struct {
 	fracgpuv1.UnimplementedLeaseServiceServer
-	loop   *loop.Loop
-	driver *driver.Manager
+	loop           *loop.Loop
+	driver         *driver.Manager
+	metricsAddress func() string
 }
 
 func (s *service) CreateLease(ctx context.Context, request *fracgpuv1.CreateLeaseRequest) (*fracgpuv1.CreateLeaseResponse, error) {
@@ -124,7 +125,9 @@ func (s *service) ReleaseLease(ctx context.Context, request *fracgpuv1.ReleaseLe
 func (s *service) GetStatus(ctx context.Context, _ *fracgpuv1.GetStatusRequest) (*fracgpuv1.GetStatusResponse, error) {
 	s.loop.Refresh(ctx)
 	host, err := loop.Read(ctx, s.loop, (*ledger.Ledger).Status)
-	return statusMessage(host), err
+	message := statusMessage(host)
+	message.MetricsAddress = s.metricsAddress()
+	return message, err
 }
 
 func (s *service) WatchEvents(request *fracgpuv1.WatchEventsRequest, stream grpc.ServerStreamingServer[fracgpuv1.WatchEventsResponse]) error {

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/internal/devnode"
@@ -34,6 +36,10 @@ type Worker struct {
 	stale bool // the last look failed, so a quick one has nothing to build on
 	users map[int]string
 
+	shown     atomic.Pointer[gpu.State] // the last look, for the sampler
+	meter     *nvml.Meter
+	meterLock sync.Mutex // guards the meter's event set
+
 	nodes devnode.Tree
 	gates map[devnode.Capability]gate
 	pools map[string]*pool // by device
@@ -54,6 +60,7 @@ func Open(host Host, library *nvml.Library, index int) (*Worker, error) {
 		card.Fraction = 1
 	}
 	w := &Worker{host: host, device: device, card: card, stale: true, users: map[int]string{}, nodes: devnode.Tree{Root: host.Root}}
+	w.meter = device.NewMeter()
 	w.loadGates()
 	w.adoptPools()
 	if card.MIGCapable {
@@ -97,6 +104,7 @@ func (w *Worker) Do(op ledger.Op) ledger.Result {
 	if result.LookErr = w.look(quick); result.LookErr == nil {
 		state := w.state
 		result.State = &state
+		w.shown.Store(&state)
 	}
 	return result
 }
@@ -109,6 +117,9 @@ func (w *Worker) switchMIG(on bool) error {
 	if w.state.Display || len(w.state.Processes)+len(w.state.Instances) > 0 {
 		return fmt.Errorf("the card is not empty: %w", gpu.ErrInUse)
 	}
+	w.meterLock.Lock()
+	defer w.meterLock.Unlock()
+	w.meter.Unsubscribe()
 	return w.mig.SetMode(on)
 }
 

@@ -767,10 +767,12 @@ type GetStatusResponse struct {
 	DriverVersion string `protobuf:"bytes,3,opt,name=driver_version,json=driverVersion,proto3" json:"driver_version,omitempty"`
 	HandsOff      bool   `protobuf:"varint,4,opt,name=hands_off,json=handsOff,proto3" json:"hands_off,omitempty"`
 	// The version of fracgpud.
-	Version       string  `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`
-	Driver        *Driver `protobuf:"bytes,6,opt,name=driver,proto3" json:"driver,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Version string  `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`
+	Driver  *Driver `protobuf:"bytes,6,opt,name=driver,proto3" json:"driver,omitempty"`
+	// Where Prometheus can scrape. Empty while metrics are not served.
+	MetricsAddress string `protobuf:"bytes,7,opt,name=metrics_address,json=metricsAddress,proto3" json:"metrics_address,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *GetStatusResponse) Reset() {
@@ -845,6 +847,191 @@ func (x *GetStatusResponse) GetDriver() *Driver {
 	return nil
 }
 
+func (x *GetStatusResponse) GetMetricsAddress() string {
+	if x != nil {
+		return x.MetricsAddress
+	}
+	return ""
+}
+
+type DrainGpuRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An index or a UUID.
+	Gpu           string `protobuf:"bytes,1,opt,name=gpu,proto3" json:"gpu,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainGpuRequest) Reset() {
+	*x = DrainGpuRequest{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainGpuRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainGpuRequest) ProtoMessage() {}
+
+func (x *DrainGpuRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainGpuRequest.ProtoReflect.Descriptor instead.
+func (*DrainGpuRequest) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *DrainGpuRequest) GetGpu() string {
+	if x != nil {
+		return x.Gpu
+	}
+	return ""
+}
+
+type DrainGpuResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Gpu           *Gpu                   `protobuf:"bytes,1,opt,name=gpu,proto3" json:"gpu,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainGpuResponse) Reset() {
+	*x = DrainGpuResponse{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainGpuResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainGpuResponse) ProtoMessage() {}
+
+func (x *DrainGpuResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainGpuResponse.ProtoReflect.Descriptor instead.
+func (*DrainGpuResponse) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *DrainGpuResponse) GetGpu() *Gpu {
+	if x != nil {
+		return x.Gpu
+	}
+	return nil
+}
+
+type ResumeGpuRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An index or a UUID.
+	Gpu           string `protobuf:"bytes,1,opt,name=gpu,proto3" json:"gpu,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeGpuRequest) Reset() {
+	*x = ResumeGpuRequest{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeGpuRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeGpuRequest) ProtoMessage() {}
+
+func (x *ResumeGpuRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeGpuRequest.ProtoReflect.Descriptor instead.
+func (*ResumeGpuRequest) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ResumeGpuRequest) GetGpu() string {
+	if x != nil {
+		return x.Gpu
+	}
+	return ""
+}
+
+type ResumeGpuResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Gpu           *Gpu                   `protobuf:"bytes,1,opt,name=gpu,proto3" json:"gpu,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeGpuResponse) Reset() {
+	*x = ResumeGpuResponse{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeGpuResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeGpuResponse) ProtoMessage() {}
+
+func (x *ResumeGpuResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeGpuResponse.ProtoReflect.Descriptor instead.
+func (*ResumeGpuResponse) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ResumeGpuResponse) GetGpu() *Gpu {
+	if x != nil {
+		return x.Gpu
+	}
+	return nil
+}
+
 type InstallDriverRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	DryRun        bool                   `protobuf:"varint,1,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
@@ -854,7 +1041,7 @@ type InstallDriverRequest struct {
 
 func (x *InstallDriverRequest) Reset() {
 	*x = InstallDriverRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[14]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -866,7 +1053,7 @@ func (x *InstallDriverRequest) String() string {
 func (*InstallDriverRequest) ProtoMessage() {}
 
 func (x *InstallDriverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[14]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -879,7 +1066,7 @@ func (x *InstallDriverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallDriverRequest.ProtoReflect.Descriptor instead.
 func (*InstallDriverRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{14}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *InstallDriverRequest) GetDryRun() bool {
@@ -899,7 +1086,7 @@ type InstallDriverResponse struct {
 
 func (x *InstallDriverResponse) Reset() {
 	*x = InstallDriverResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[15]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -911,7 +1098,7 @@ func (x *InstallDriverResponse) String() string {
 func (*InstallDriverResponse) ProtoMessage() {}
 
 func (x *InstallDriverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[15]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -924,7 +1111,7 @@ func (x *InstallDriverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallDriverResponse.ProtoReflect.Descriptor instead.
 func (*InstallDriverResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{15}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *InstallDriverResponse) GetPlan() []string {
@@ -958,7 +1145,7 @@ type Driver struct {
 
 func (x *Driver) Reset() {
 	*x = Driver{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[16]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -970,7 +1157,7 @@ func (x *Driver) String() string {
 func (*Driver) ProtoMessage() {}
 
 func (x *Driver) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[16]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -983,7 +1170,7 @@ func (x *Driver) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Driver.ProtoReflect.Descriptor instead.
 func (*Driver) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{16}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Driver) GetState() string {
@@ -1066,7 +1253,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[17]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1078,7 +1265,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[17]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1091,7 +1278,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{17}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *WatchEventsRequest) GetLeaseId() string {
@@ -1110,7 +1297,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[18]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1122,7 +1309,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[18]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1135,7 +1322,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{18}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *WatchEventsResponse) GetEvent() *Event {
@@ -1181,7 +1368,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[19]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1193,7 +1380,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[19]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1206,7 +1393,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{19}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Lease) GetId() string {
@@ -1343,13 +1530,15 @@ type Device struct {
 	// 0 when it is not limited.
 	ComputePercent int32 `protobuf:"varint,10,opt,name=compute_percent,json=computePercent,proto3" json:"compute_percent,omitempty"`
 	MemoryUsedMib  int32 `protobuf:"varint,11,opt,name=memory_used_mib,json=memoryUsedMib,proto3" json:"memory_used_mib,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The part of the time in which its own processes computed, 0 to 1. Unset where that cannot be measured.
+	Utilization   *float64 `protobuf:"fixed64,12,opt,name=utilization,proto3,oneof" json:"utilization,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[20]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1361,7 +1550,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[20]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1374,7 +1563,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{20}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Device) GetGpu() int32 {
@@ -1454,6 +1643,13 @@ func (x *Device) GetMemoryUsedMib() int32 {
 	return 0
 }
 
+func (x *Device) GetUtilization() float64 {
+	if x != nil && x.Utilization != nil {
+		return *x.Utilization
+	}
+	return 0
+}
+
 // Process is a process that uses a GPU.
 type Process struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1467,7 +1663,7 @@ type Process struct {
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1479,7 +1675,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1492,7 +1688,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{21}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Process) GetPid() int32 {
@@ -1554,13 +1750,18 @@ type Gpu struct {
 	UnleasedProcesses []*Process `protobuf:"bytes,18,rep,name=unleased_processes,json=unleasedProcesses,proto3" json:"unleased_processes,omitempty"`
 	// memory_mib less what the driver reserves.
 	UsableMemoryMib int32 `protobuf:"varint,19,opt,name=usable_memory_mib,json=usableMemoryMib,proto3" json:"usable_memory_mib,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	Drained         bool  `protobuf:"varint,20,opt,name=drained,proto3" json:"drained,omitempty"`
+	// These are unset where the card cannot measure them. Utilization is 0 to 1.
+	Utilization        *float64 `protobuf:"fixed64,21,opt,name=utilization,proto3,oneof" json:"utilization,omitempty"`
+	TemperatureCelsius *float64 `protobuf:"fixed64,22,opt,name=temperature_celsius,json=temperatureCelsius,proto3,oneof" json:"temperature_celsius,omitempty"`
+	PowerWatts         *float64 `protobuf:"fixed64,23,opt,name=power_watts,json=powerWatts,proto3,oneof" json:"power_watts,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Gpu) Reset() {
 	*x = Gpu{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1572,7 +1773,7 @@ func (x *Gpu) String() string {
 func (*Gpu) ProtoMessage() {}
 
 func (x *Gpu) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1585,7 +1786,7 @@ func (x *Gpu) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
 func (*Gpu) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{22}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Gpu) GetIndex() int32 {
@@ -1721,6 +1922,34 @@ func (x *Gpu) GetUsableMemoryMib() int32 {
 	return 0
 }
 
+func (x *Gpu) GetDrained() bool {
+	if x != nil {
+		return x.Drained
+	}
+	return false
+}
+
+func (x *Gpu) GetUtilization() float64 {
+	if x != nil && x.Utilization != nil {
+		return *x.Utilization
+	}
+	return 0
+}
+
+func (x *Gpu) GetTemperatureCelsius() float64 {
+	if x != nil && x.TemperatureCelsius != nil {
+		return *x.TemperatureCelsius
+	}
+	return 0
+}
+
+func (x *Gpu) GetPowerWatts() float64 {
+	if x != nil && x.PowerWatts != nil {
+		return *x.PowerWatts
+	}
+	return 0
+}
+
 // Profile is a kind of MIG instance that a card can make.
 type Profile struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -1735,7 +1964,7 @@ type Profile struct {
 
 func (x *Profile) Reset() {
 	*x = Profile{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1747,7 +1976,7 @@ func (x *Profile) String() string {
 func (*Profile) ProtoMessage() {}
 
 func (x *Profile) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1760,7 +1989,7 @@ func (x *Profile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Profile.ProtoReflect.Descriptor instead.
 func (*Profile) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{23}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Profile) GetName() string {
@@ -1810,7 +2039,7 @@ type Instance struct {
 
 func (x *Instance) Reset() {
 	*x = Instance{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[24]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1822,7 +2051,7 @@ func (x *Instance) String() string {
 func (*Instance) ProtoMessage() {}
 
 func (x *Instance) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[24]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1835,7 +2064,7 @@ func (x *Instance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Instance.ProtoReflect.Descriptor instead.
 func (*Instance) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{24}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Instance) GetProfile() string {
@@ -1894,7 +2123,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[25]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1906,7 +2135,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[25]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1919,7 +2148,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{25}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Warning) GetCode() string {
@@ -1958,7 +2187,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1970,7 +2199,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1983,7 +2212,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{26}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -2070,14 +2299,23 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\bfinished\x18\x02 \x01(\bR\bfinished\"?\n" +
 	"\x14ReleaseLeaseResponse\x12'\n" +
 	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\"\x12\n" +
-	"\x10GetStatusRequest\"\xf3\x01\n" +
+	"\x10GetStatusRequest\"\x9c\x02\n" +
 	"\x11GetStatusResponse\x12#\n" +
 	"\x04gpus\x18\x01 \x03(\v2\x0f.fracgpu.v1.GpuR\x04gpus\x12/\n" +
 	"\bwarnings\x18\x02 \x03(\v2\x13.fracgpu.v1.WarningR\bwarnings\x12%\n" +
 	"\x0edriver_version\x18\x03 \x01(\tR\rdriverVersion\x12\x1b\n" +
 	"\thands_off\x18\x04 \x01(\bR\bhandsOff\x12\x18\n" +
 	"\aversion\x18\x05 \x01(\tR\aversion\x12*\n" +
-	"\x06driver\x18\x06 \x01(\v2\x12.fracgpu.v1.DriverR\x06driver\"/\n" +
+	"\x06driver\x18\x06 \x01(\v2\x12.fracgpu.v1.DriverR\x06driver\x12'\n" +
+	"\x0fmetrics_address\x18\a \x01(\tR\x0emetricsAddress\"#\n" +
+	"\x0fDrainGpuRequest\x12\x10\n" +
+	"\x03gpu\x18\x01 \x01(\tR\x03gpu\"5\n" +
+	"\x10DrainGpuResponse\x12!\n" +
+	"\x03gpu\x18\x01 \x01(\v2\x0f.fracgpu.v1.GpuR\x03gpu\"$\n" +
+	"\x10ResumeGpuRequest\x12\x10\n" +
+	"\x03gpu\x18\x01 \x01(\tR\x03gpu\"6\n" +
+	"\x11ResumeGpuResponse\x12!\n" +
+	"\x03gpu\x18\x01 \x01(\v2\x0f.fracgpu.v1.GpuR\x03gpu\"/\n" +
 	"\x14InstallDriverRequest\x12\x17\n" +
 	"\adry_run\x18\x01 \x01(\bR\x06dryRun\"+\n" +
 	"\x15InstallDriverResponse\x12\x12\n" +
@@ -2123,7 +2361,7 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x04note\x18\x10 \x01(\tR\x04note\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcf\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x86\x03\n" +
 	"\x06Device\x12\x10\n" +
 	"\x03gpu\x18\x01 \x01(\x05R\x03gpu\x12\x12\n" +
 	"\x04uuid\x18\x02 \x01(\tR\x04uuid\x12\x1c\n" +
@@ -2137,13 +2375,15 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x05model\x18\t \x01(\tR\x05model\x12'\n" +
 	"\x0fcompute_percent\x18\n" +
 	" \x01(\x05R\x0ecomputePercent\x12&\n" +
-	"\x0fmemory_used_mib\x18\v \x01(\x05R\rmemoryUsedMib\"h\n" +
+	"\x0fmemory_used_mib\x18\v \x01(\x05R\rmemoryUsedMib\x12%\n" +
+	"\vutilization\x18\f \x01(\x01H\x00R\vutilization\x88\x01\x01B\x0e\n" +
+	"\f_utilization\"h\n" +
 	"\aProcess\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x18\n" +
 	"\acommand\x18\x03 \x01(\tR\acommand\x12\x1d\n" +
 	"\n" +
-	"memory_mib\x18\x04 \x01(\x05R\tmemoryMib\"\xee\x04\n" +
+	"memory_mib\x18\x04 \x01(\x05R\tmemoryMib\"\xc3\x06\n" +
 	"\x03Gpu\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
 	"\x04uuid\x18\x02 \x01(\tR\x04uuid\x12\x14\n" +
@@ -2169,7 +2409,15 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x04fits\x18\x10 \x03(\tR\x04fits\x12\x1b\n" +
 	"\tlease_ids\x18\x11 \x03(\tR\bleaseIds\x12B\n" +
 	"\x12unleased_processes\x18\x12 \x03(\v2\x13.fracgpu.v1.ProcessR\x11unleasedProcesses\x12*\n" +
-	"\x11usable_memory_mib\x18\x13 \x01(\x05R\x0fusableMemoryMib\"x\n" +
+	"\x11usable_memory_mib\x18\x13 \x01(\x05R\x0fusableMemoryMib\x12\x18\n" +
+	"\adrained\x18\x14 \x01(\bR\adrained\x12%\n" +
+	"\vutilization\x18\x15 \x01(\x01H\x00R\vutilization\x88\x01\x01\x124\n" +
+	"\x13temperature_celsius\x18\x16 \x01(\x01H\x01R\x12temperatureCelsius\x88\x01\x01\x12$\n" +
+	"\vpower_watts\x18\x17 \x01(\x01H\x02R\n" +
+	"powerWatts\x88\x01\x01B\x0e\n" +
+	"\f_utilizationB\x16\n" +
+	"\x14_temperature_celsiusB\x0e\n" +
+	"\f_power_watts\"x\n" +
 	"\aProfile\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
@@ -2193,7 +2441,7 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x19\n" +
 	"\blease_id\x18\x03 \x01(\tR\aleaseId\x12\x14\n" +
 	"\x05owner\x18\x04 \x01(\tR\x05owner\x12\x18\n" +
-	"\amessage\x18\x05 \x01(\tR\amessage2\xd4\x05\n" +
+	"\amessage\x18\x05 \x01(\tR\amessage2\xe5\x06\n" +
 	"\fLeaseService\x12N\n" +
 	"\vCreateLease\x12\x1e.fracgpu.v1.CreateLeaseRequest\x1a\x1f.fracgpu.v1.CreateLeaseResponse\x12N\n" +
 	"\vAttachLease\x12\x1e.fracgpu.v1.AttachLeaseRequest\x1a\x1f.fracgpu.v1.AttachLeaseResponse\x12E\n" +
@@ -2203,7 +2451,9 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\n" +
 	"RenewLease\x12\x1d.fracgpu.v1.RenewLeaseRequest\x1a\x1e.fracgpu.v1.RenewLeaseResponse\x12Q\n" +
 	"\fReleaseLease\x12\x1f.fracgpu.v1.ReleaseLeaseRequest\x1a .fracgpu.v1.ReleaseLeaseResponse\x12H\n" +
-	"\tGetStatus\x12\x1c.fracgpu.v1.GetStatusRequest\x1a\x1d.fracgpu.v1.GetStatusResponse\x12T\n" +
+	"\tGetStatus\x12\x1c.fracgpu.v1.GetStatusRequest\x1a\x1d.fracgpu.v1.GetStatusResponse\x12E\n" +
+	"\bDrainGpu\x12\x1b.fracgpu.v1.DrainGpuRequest\x1a\x1c.fracgpu.v1.DrainGpuResponse\x12H\n" +
+	"\tResumeGpu\x12\x1c.fracgpu.v1.ResumeGpuRequest\x1a\x1d.fracgpu.v1.ResumeGpuResponse\x12T\n" +
 	"\rInstallDriver\x12 .fracgpu.v1.InstallDriverRequest\x1a!.fracgpu.v1.InstallDriverResponse\x12P\n" +
 	"\vWatchEvents\x12\x1e.fracgpu.v1.WatchEventsRequest\x1a\x1f.fracgpu.v1.WatchEventsResponse0\x01B5Z3github.com/fracgpu/fracgpu/api/fracgpu/v1;fracgpuv1b\x06proto3"
 
@@ -2219,7 +2469,7 @@ func file_fracgpu_v1_fracgpu_proto_rawDescGZIP() []byte {
 	return file_fracgpu_v1_fracgpu_proto_rawDescData
 }
 
-var file_fracgpu_v1_fracgpu_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_fracgpu_v1_fracgpu_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_fracgpu_v1_fracgpu_proto_goTypes = []any{
 	(*CreateLeaseRequest)(nil),    // 0: fracgpu.v1.CreateLeaseRequest
 	(*CreateLeaseResponse)(nil),   // 1: fracgpu.v1.CreateLeaseResponse
@@ -2235,70 +2485,80 @@ var file_fracgpu_v1_fracgpu_proto_goTypes = []any{
 	(*ReleaseLeaseResponse)(nil),  // 11: fracgpu.v1.ReleaseLeaseResponse
 	(*GetStatusRequest)(nil),      // 12: fracgpu.v1.GetStatusRequest
 	(*GetStatusResponse)(nil),     // 13: fracgpu.v1.GetStatusResponse
-	(*InstallDriverRequest)(nil),  // 14: fracgpu.v1.InstallDriverRequest
-	(*InstallDriverResponse)(nil), // 15: fracgpu.v1.InstallDriverResponse
-	(*Driver)(nil),                // 16: fracgpu.v1.Driver
-	(*WatchEventsRequest)(nil),    // 17: fracgpu.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),   // 18: fracgpu.v1.WatchEventsResponse
-	(*Lease)(nil),                 // 19: fracgpu.v1.Lease
-	(*Device)(nil),                // 20: fracgpu.v1.Device
-	(*Process)(nil),               // 21: fracgpu.v1.Process
-	(*Gpu)(nil),                   // 22: fracgpu.v1.Gpu
-	(*Profile)(nil),               // 23: fracgpu.v1.Profile
-	(*Instance)(nil),              // 24: fracgpu.v1.Instance
-	(*Warning)(nil),               // 25: fracgpu.v1.Warning
-	(*Event)(nil),                 // 26: fracgpu.v1.Event
-	nil,                           // 27: fracgpu.v1.Lease.EnvEntry
-	(*durationpb.Duration)(nil),   // 28: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
+	(*DrainGpuRequest)(nil),       // 14: fracgpu.v1.DrainGpuRequest
+	(*DrainGpuResponse)(nil),      // 15: fracgpu.v1.DrainGpuResponse
+	(*ResumeGpuRequest)(nil),      // 16: fracgpu.v1.ResumeGpuRequest
+	(*ResumeGpuResponse)(nil),     // 17: fracgpu.v1.ResumeGpuResponse
+	(*InstallDriverRequest)(nil),  // 18: fracgpu.v1.InstallDriverRequest
+	(*InstallDriverResponse)(nil), // 19: fracgpu.v1.InstallDriverResponse
+	(*Driver)(nil),                // 20: fracgpu.v1.Driver
+	(*WatchEventsRequest)(nil),    // 21: fracgpu.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),   // 22: fracgpu.v1.WatchEventsResponse
+	(*Lease)(nil),                 // 23: fracgpu.v1.Lease
+	(*Device)(nil),                // 24: fracgpu.v1.Device
+	(*Process)(nil),               // 25: fracgpu.v1.Process
+	(*Gpu)(nil),                   // 26: fracgpu.v1.Gpu
+	(*Profile)(nil),               // 27: fracgpu.v1.Profile
+	(*Instance)(nil),              // 28: fracgpu.v1.Instance
+	(*Warning)(nil),               // 29: fracgpu.v1.Warning
+	(*Event)(nil),                 // 30: fracgpu.v1.Event
+	nil,                           // 31: fracgpu.v1.Lease.EnvEntry
+	(*durationpb.Duration)(nil),   // 32: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
 }
 var file_fracgpu_v1_fracgpu_proto_depIdxs = []int32{
-	28, // 0: fracgpu.v1.CreateLeaseRequest.ttl:type_name -> google.protobuf.Duration
-	19, // 1: fracgpu.v1.CreateLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	19, // 2: fracgpu.v1.CreateLeaseResponse.leases:type_name -> fracgpu.v1.Lease
-	19, // 3: fracgpu.v1.AttachLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	19, // 4: fracgpu.v1.GetLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	19, // 5: fracgpu.v1.ListLeasesResponse.leases:type_name -> fracgpu.v1.Lease
-	28, // 6: fracgpu.v1.RenewLeaseRequest.ttl:type_name -> google.protobuf.Duration
-	19, // 7: fracgpu.v1.RenewLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	19, // 8: fracgpu.v1.ReleaseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	22, // 9: fracgpu.v1.GetStatusResponse.gpus:type_name -> fracgpu.v1.Gpu
-	25, // 10: fracgpu.v1.GetStatusResponse.warnings:type_name -> fracgpu.v1.Warning
-	16, // 11: fracgpu.v1.GetStatusResponse.driver:type_name -> fracgpu.v1.Driver
-	29, // 12: fracgpu.v1.Driver.retry_at:type_name -> google.protobuf.Timestamp
-	26, // 13: fracgpu.v1.WatchEventsResponse.event:type_name -> fracgpu.v1.Event
-	29, // 14: fracgpu.v1.Lease.created_at:type_name -> google.protobuf.Timestamp
-	29, // 15: fracgpu.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
-	20, // 16: fracgpu.v1.Lease.devices:type_name -> fracgpu.v1.Device
-	27, // 17: fracgpu.v1.Lease.env:type_name -> fracgpu.v1.Lease.EnvEntry
-	21, // 18: fracgpu.v1.Lease.processes:type_name -> fracgpu.v1.Process
-	23, // 19: fracgpu.v1.Gpu.profiles:type_name -> fracgpu.v1.Profile
-	24, // 20: fracgpu.v1.Gpu.instances:type_name -> fracgpu.v1.Instance
-	21, // 21: fracgpu.v1.Gpu.unleased_processes:type_name -> fracgpu.v1.Process
-	29, // 22: fracgpu.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 23: fracgpu.v1.LeaseService.CreateLease:input_type -> fracgpu.v1.CreateLeaseRequest
-	2,  // 24: fracgpu.v1.LeaseService.AttachLease:input_type -> fracgpu.v1.AttachLeaseRequest
-	4,  // 25: fracgpu.v1.LeaseService.GetLease:input_type -> fracgpu.v1.GetLeaseRequest
-	6,  // 26: fracgpu.v1.LeaseService.ListLeases:input_type -> fracgpu.v1.ListLeasesRequest
-	8,  // 27: fracgpu.v1.LeaseService.RenewLease:input_type -> fracgpu.v1.RenewLeaseRequest
-	10, // 28: fracgpu.v1.LeaseService.ReleaseLease:input_type -> fracgpu.v1.ReleaseLeaseRequest
-	12, // 29: fracgpu.v1.LeaseService.GetStatus:input_type -> fracgpu.v1.GetStatusRequest
-	14, // 30: fracgpu.v1.LeaseService.InstallDriver:input_type -> fracgpu.v1.InstallDriverRequest
-	17, // 31: fracgpu.v1.LeaseService.WatchEvents:input_type -> fracgpu.v1.WatchEventsRequest
-	1,  // 32: fracgpu.v1.LeaseService.CreateLease:output_type -> fracgpu.v1.CreateLeaseResponse
-	3,  // 33: fracgpu.v1.LeaseService.AttachLease:output_type -> fracgpu.v1.AttachLeaseResponse
-	5,  // 34: fracgpu.v1.LeaseService.GetLease:output_type -> fracgpu.v1.GetLeaseResponse
-	7,  // 35: fracgpu.v1.LeaseService.ListLeases:output_type -> fracgpu.v1.ListLeasesResponse
-	9,  // 36: fracgpu.v1.LeaseService.RenewLease:output_type -> fracgpu.v1.RenewLeaseResponse
-	11, // 37: fracgpu.v1.LeaseService.ReleaseLease:output_type -> fracgpu.v1.ReleaseLeaseResponse
-	13, // 38: fracgpu.v1.LeaseService.GetStatus:output_type -> fracgpu.v1.GetStatusResponse
-	15, // 39: fracgpu.v1.LeaseService.InstallDriver:output_type -> fracgpu.v1.InstallDriverResponse
-	18, // 40: fracgpu.v1.LeaseService.WatchEvents:output_type -> fracgpu.v1.WatchEventsResponse
-	32, // [32:41] is the sub-list for method output_type
-	23, // [23:32] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	32, // 0: fracgpu.v1.CreateLeaseRequest.ttl:type_name -> google.protobuf.Duration
+	23, // 1: fracgpu.v1.CreateLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	23, // 2: fracgpu.v1.CreateLeaseResponse.leases:type_name -> fracgpu.v1.Lease
+	23, // 3: fracgpu.v1.AttachLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	23, // 4: fracgpu.v1.GetLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	23, // 5: fracgpu.v1.ListLeasesResponse.leases:type_name -> fracgpu.v1.Lease
+	32, // 6: fracgpu.v1.RenewLeaseRequest.ttl:type_name -> google.protobuf.Duration
+	23, // 7: fracgpu.v1.RenewLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	23, // 8: fracgpu.v1.ReleaseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	26, // 9: fracgpu.v1.GetStatusResponse.gpus:type_name -> fracgpu.v1.Gpu
+	29, // 10: fracgpu.v1.GetStatusResponse.warnings:type_name -> fracgpu.v1.Warning
+	20, // 11: fracgpu.v1.GetStatusResponse.driver:type_name -> fracgpu.v1.Driver
+	26, // 12: fracgpu.v1.DrainGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	26, // 13: fracgpu.v1.ResumeGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	33, // 14: fracgpu.v1.Driver.retry_at:type_name -> google.protobuf.Timestamp
+	30, // 15: fracgpu.v1.WatchEventsResponse.event:type_name -> fracgpu.v1.Event
+	33, // 16: fracgpu.v1.Lease.created_at:type_name -> google.protobuf.Timestamp
+	33, // 17: fracgpu.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
+	24, // 18: fracgpu.v1.Lease.devices:type_name -> fracgpu.v1.Device
+	31, // 19: fracgpu.v1.Lease.env:type_name -> fracgpu.v1.Lease.EnvEntry
+	25, // 20: fracgpu.v1.Lease.processes:type_name -> fracgpu.v1.Process
+	27, // 21: fracgpu.v1.Gpu.profiles:type_name -> fracgpu.v1.Profile
+	28, // 22: fracgpu.v1.Gpu.instances:type_name -> fracgpu.v1.Instance
+	25, // 23: fracgpu.v1.Gpu.unleased_processes:type_name -> fracgpu.v1.Process
+	33, // 24: fracgpu.v1.Event.time:type_name -> google.protobuf.Timestamp
+	0,  // 25: fracgpu.v1.LeaseService.CreateLease:input_type -> fracgpu.v1.CreateLeaseRequest
+	2,  // 26: fracgpu.v1.LeaseService.AttachLease:input_type -> fracgpu.v1.AttachLeaseRequest
+	4,  // 27: fracgpu.v1.LeaseService.GetLease:input_type -> fracgpu.v1.GetLeaseRequest
+	6,  // 28: fracgpu.v1.LeaseService.ListLeases:input_type -> fracgpu.v1.ListLeasesRequest
+	8,  // 29: fracgpu.v1.LeaseService.RenewLease:input_type -> fracgpu.v1.RenewLeaseRequest
+	10, // 30: fracgpu.v1.LeaseService.ReleaseLease:input_type -> fracgpu.v1.ReleaseLeaseRequest
+	12, // 31: fracgpu.v1.LeaseService.GetStatus:input_type -> fracgpu.v1.GetStatusRequest
+	14, // 32: fracgpu.v1.LeaseService.DrainGpu:input_type -> fracgpu.v1.DrainGpuRequest
+	16, // 33: fracgpu.v1.LeaseService.ResumeGpu:input_type -> fracgpu.v1.ResumeGpuRequest
+	18, // 34: fracgpu.v1.LeaseService.InstallDriver:input_type -> fracgpu.v1.InstallDriverRequest
+	21, // 35: fracgpu.v1.LeaseService.WatchEvents:input_type -> fracgpu.v1.WatchEventsRequest
+	1,  // 36: fracgpu.v1.LeaseService.CreateLease:output_type -> fracgpu.v1.CreateLeaseResponse
+	3,  // 37: fracgpu.v1.LeaseService.AttachLease:output_type -> fracgpu.v1.AttachLeaseResponse
+	5,  // 38: fracgpu.v1.LeaseService.GetLease:output_type -> fracgpu.v1.GetLeaseResponse
+	7,  // 39: fracgpu.v1.LeaseService.ListLeases:output_type -> fracgpu.v1.ListLeasesResponse
+	9,  // 40: fracgpu.v1.LeaseService.RenewLease:output_type -> fracgpu.v1.RenewLeaseResponse
+	11, // 41: fracgpu.v1.LeaseService.ReleaseLease:output_type -> fracgpu.v1.ReleaseLeaseResponse
+	13, // 42: fracgpu.v1.LeaseService.GetStatus:output_type -> fracgpu.v1.GetStatusResponse
+	15, // 43: fracgpu.v1.LeaseService.DrainGpu:output_type -> fracgpu.v1.DrainGpuResponse
+	17, // 44: fracgpu.v1.LeaseService.ResumeGpu:output_type -> fracgpu.v1.ResumeGpuResponse
+	19, // 45: fracgpu.v1.LeaseService.InstallDriver:output_type -> fracgpu.v1.InstallDriverResponse
+	22, // 46: fracgpu.v1.LeaseService.WatchEvents:output_type -> fracgpu.v1.WatchEventsResponse
+	36, // [36:47] is the sub-list for method output_type
+	25, // [25:36] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_fracgpu_v1_fracgpu_proto_init() }
@@ -2310,13 +2570,15 @@ func file_fracgpu_v1_fracgpu_proto_init() {
 		(*GetLeaseRequest_Id)(nil),
 		(*GetLeaseRequest_RequestId)(nil),
 	}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[24].OneofWrappers = []any{}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[26].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fracgpu_v1_fracgpu_proto_rawDesc), len(file_fracgpu_v1_fracgpu_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   28,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -31,6 +31,8 @@ const (
 	LeaseService_RenewLease_FullMethodName    = "/fracgpu.v1.LeaseService/RenewLease"
 	LeaseService_ReleaseLease_FullMethodName  = "/fracgpu.v1.LeaseService/ReleaseLease"
 	LeaseService_GetStatus_FullMethodName     = "/fracgpu.v1.LeaseService/GetStatus"
+	LeaseService_DrainGpu_FullMethodName      = "/fracgpu.v1.LeaseService/DrainGpu"
+	LeaseService_ResumeGpu_FullMethodName     = "/fracgpu.v1.LeaseService/ResumeGpu"
 	LeaseService_InstallDriver_FullMethodName = "/fracgpu.v1.LeaseService/InstallDriver"
 	LeaseService_WatchEvents_FullMethodName   = "/fracgpu.v1.LeaseService/WatchEvents"
 )
@@ -56,6 +58,10 @@ type LeaseServiceClient interface {
 	ReleaseLease(ctx context.Context, in *ReleaseLeaseRequest, opts ...grpc.CallOption) (*ReleaseLeaseResponse, error)
 	// GetStatus describes the host.
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
+	// DrainGpu stops new leases on a card, also across restarts. It is for admins.
+	DrainGpu(ctx context.Context, in *DrainGpuRequest, opts ...grpc.CallOption) (*DrainGpuResponse, error)
+	// ResumeGpu undoes that, and takes a hardware fault as mended.
+	ResumeGpu(ctx context.Context, in *ResumeGpuRequest, opts ...grpc.CallOption) (*ResumeGpuResponse, error)
 	// InstallDriver starts the install of a vGPU's guest driver now. It is for admins. Follow it with GetStatus.
 	InstallDriver(ctx context.Context, in *InstallDriverRequest, opts ...grpc.CallOption) (*InstallDriverResponse, error)
 	// WatchEvents streams what happens from now on. The response headers are sent once the
@@ -141,6 +147,26 @@ func (c *leaseServiceClient) GetStatus(ctx context.Context, in *GetStatusRequest
 	return out, nil
 }
 
+func (c *leaseServiceClient) DrainGpu(ctx context.Context, in *DrainGpuRequest, opts ...grpc.CallOption) (*DrainGpuResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DrainGpuResponse)
+	err := c.cc.Invoke(ctx, LeaseService_DrainGpu_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaseServiceClient) ResumeGpu(ctx context.Context, in *ResumeGpuRequest, opts ...grpc.CallOption) (*ResumeGpuResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResumeGpuResponse)
+	err := c.cc.Invoke(ctx, LeaseService_ResumeGpu_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *leaseServiceClient) InstallDriver(ctx context.Context, in *InstallDriverRequest, opts ...grpc.CallOption) (*InstallDriverResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(InstallDriverResponse)
@@ -191,6 +217,10 @@ type LeaseServiceServer interface {
 	ReleaseLease(context.Context, *ReleaseLeaseRequest) (*ReleaseLeaseResponse, error)
 	// GetStatus describes the host.
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
+	// DrainGpu stops new leases on a card, also across restarts. It is for admins.
+	DrainGpu(context.Context, *DrainGpuRequest) (*DrainGpuResponse, error)
+	// ResumeGpu undoes that, and takes a hardware fault as mended.
+	ResumeGpu(context.Context, *ResumeGpuRequest) (*ResumeGpuResponse, error)
 	// InstallDriver starts the install of a vGPU's guest driver now. It is for admins. Follow it with GetStatus.
 	InstallDriver(context.Context, *InstallDriverRequest) (*InstallDriverResponse, error)
 	// WatchEvents streams what happens from now on. The response headers are sent once the
@@ -226,6 +256,12 @@ func (UnimplementedLeaseServiceServer) ReleaseLease(context.Context, *ReleaseLea
 }
 func (UnimplementedLeaseServiceServer) GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetStatus not implemented")
+}
+func (UnimplementedLeaseServiceServer) DrainGpu(context.Context, *DrainGpuRequest) (*DrainGpuResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DrainGpu not implemented")
+}
+func (UnimplementedLeaseServiceServer) ResumeGpu(context.Context, *ResumeGpuRequest) (*ResumeGpuResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ResumeGpu not implemented")
 }
 func (UnimplementedLeaseServiceServer) InstallDriver(context.Context, *InstallDriverRequest) (*InstallDriverResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method InstallDriver not implemented")
@@ -380,6 +416,42 @@ func _LeaseService_GetStatus_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _LeaseService_DrainGpu_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DrainGpuRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).DrainGpu(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_DrainGpu_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).DrainGpu(ctx, req.(*DrainGpuRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LeaseService_ResumeGpu_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ResumeGpuRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).ResumeGpu(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_ResumeGpu_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).ResumeGpu(ctx, req.(*ResumeGpuRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _LeaseService_InstallDriver_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(InstallDriverRequest)
 	if err := dec(in); err != nil {
@@ -443,6 +515,14 @@ var LeaseService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetStatus",
 			Handler:    _LeaseService_GetStatus_Handler,
+		},
+		{
+			MethodName: "DrainGpu",
+			Handler:    _LeaseService_DrainGpu_Handler,
+		},
+		{
+			MethodName: "ResumeGpu",
+			Handler:    _LeaseService_ResumeGpu_Handler,
 		},
 		{
 			MethodName: "InstallDriver",

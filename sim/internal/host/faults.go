@@ -3,6 +3,7 @@ package host
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -46,6 +47,13 @@ func faults() []fault {
 		flag("leaked-handle", "destroying an instance stops half-way", func(f *machine.Faults) { f.LeakedHandle = true }),
 		flag("display", "the card drives a display", func(f *machine.Faults) { f.Display = true }),
 		flag("hide-profiles", "the driver lists MIG profiles only while MIG is on", func(f *machine.Faults) { f.HiddenProfiles = true }),
+		{usage: "xid NUMBER", help: "the driver reports that Xid; 79 also takes the card off the bus", onCard: raiseXid},
+		{usage: "instance-xid NUMBER ID", help: "the same, of one GPU instance", onCard: raiseXid},
+		{usage: "ecc", help: "an uncorrectable ECC error, whose remapping waits for a reset", onCard: func(card *machine.Card, _ []string) error {
+			card.Raise(machine.EventECC, 0, -1)
+			return errors.Join(setReading(card, []string{"ecc-uncorrected", "1"}), setReading(card, []string{"remap-pending", "1"}))
+		}},
+		{usage: "reading NAME VALUE", help: "a sensor, such as temperature, power or sm-clock, shows that", onCard: setReading},
 		{usage: "error FUNCTION", help: "the next call of that NVML function fails", onCard: failNext},
 		{usage: "clear", help: "take those back", onCard: func(card *machine.Card, _ []string) error { card.Heal(); return nil }},
 
@@ -73,7 +81,7 @@ func faults() []fault {
 func FaultHelp() string {
 	var help strings.Builder
 	for _, f := range faults() {
-		fmt.Fprintf(&help, "  %-20s %s\n", f.usage, f.help)
+		fmt.Fprintf(&help, "  %-23s %s\n", f.usage, f.help)
 	}
 	return help.String()
 }
@@ -122,6 +130,31 @@ func signalMPS(signal syscall.Signal) func(*machine.Card, []string) error {
 		}
 		return nil
 	}
+}
+
+func raiseXid(card *machine.Card, args []string) error {
+	xid, err := strconv.Atoi(args[0])
+	instance := -1
+	if len(args) > 1 && err == nil {
+		instance, err = strconv.Atoi(args[1])
+	}
+	if err == nil {
+		card.Raise(machine.EventXid, xid, instance)
+		card.Faults.Lost = card.Faults.Lost || xid == 79
+	}
+	return err
+}
+
+func setReading(card *machine.Card, args []string) error {
+	value, err := strconv.ParseUint(args[1], 10, 31)
+	if _, known := machine.DefaultReadings[args[0]]; !known || err != nil {
+		return fmt.Errorf("give a whole number for one of %s", strings.Join(slices.Sorted(maps.Keys(machine.DefaultReadings)), ", "))
+	}
+	if card.Faults.Readings == nil {
+		card.Faults.Readings = map[string]int{}
+	}
+	card.Faults.Readings[args[0]] = int(value)
+	return nil
 }
 
 func failNext(card *machine.Card, args []string) error {

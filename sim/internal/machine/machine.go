@@ -41,6 +41,7 @@ type Machine struct {
 	Licensed, LicenceRefused bool   // of its vGPUs
 	Cards                    []*Card
 	Calls                    map[string]int
+	Objects                  map[uint64]*Object
 	serial                   uint32
 }
 
@@ -69,14 +70,15 @@ type Faults struct {
 	ResetRequired  bool          // a VM that cannot reset it
 	LeakedHandle   bool          // GPU instances cannot be destroyed
 	Display        bool
-	HiddenProfiles bool           // an old driver, which lists profiles only with MIG on
-	SingleUserMPS  bool           // an old driver, whose MPS has no multi-user mode
+	HiddenProfiles bool // an old driver, which lists profiles only with MIG on
+	SingleUserMPS  bool // an old driver, whose MPS has no multi-user mode
+	Readings       map[string]int
 	Failures       map[string]int // how many more calls of a function fail
 }
 
 // New returns a booted host whose files lie under root.
 func New(root, driver string, models []*spec.Card) (*Machine, error) {
-	m := &Machine{Root: root, Driver: driver, Calls: map[string]int{}}
+	m := &Machine{Root: root, Driver: driver, Calls: map[string]int{}, Objects: map[uint64]*Object{}}
 	for i, model := range models {
 		m.Plug(model).NUMANode = 2 * i / max(len(models), 2)
 	}

@@ -1,1 +1,2 @@
 policy: {grace_period: 200ms}
+metrics: {interval: 500ms}

@@ -1,0 +1,91 @@
+package config
+
+import (
+	"bytes"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/fracgpu/fracgpu/internal/share"
+	"github.com/fracgpu/fracgpu/internal/yamlfile"
+)
+
+// Metrics is the metrics section.
+type Metrics struct {
+	Line          yamlfile.Line
+	CountersFile  string         `yaml:"counters_file"`
+	Interval      share.Duration `yaml:"interval"`
+	WebConfigFile string         `yaml:"web_config_file"`
+	Counters      []Counter
+}
+
+// Validate is called by yamlfile.
+func (m Metrics) Validate() error {
+	if m.Interval.Duration < 100*time.Millisecond {
+		return errors.New("interval must be 100ms or more")
+	}
+	return nil
+}
+
+// Health is the health section.
+type Health struct {
+	IgnoreXids   []int          `yaml:"ignore_xids"`
+	RecoverAfter share.Duration `yaml:"recover_after"`
+}
+
+// Counter is one line of dcgm-exporter's counters file.
+type Counter struct{ Name, Type, Help string }
+
+var (
+	fieldPattern  = regexp.MustCompile(`^DCGM_[A-Z0-9_]+$`)
+	firstFieldEnd = regexp.MustCompile(`(?im)^\s*"?DCGM_\w+"? *([,;\t|])`)
+)
+
+// ParseCounters reads lines of "field, type, help", as dcgm-exporter or a spreadsheet writes them.
+func ParseCounters(content []byte) ([]Counter, error) {
+	content, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), content)
+	if err != nil {
+		return nil, err
+	}
+	content = []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(string(content)))
+	reader := csv.NewReader(bytes.NewReader(content))
+	reader.Comment, reader.FieldsPerRecord, reader.LazyQuotes = '#', -1, true
+	if found := firstFieldEnd.FindSubmatch(content); found != nil {
+		reader.Comma = rune(found[1][0])
+	}
+	var counters []Counter
+	for {
+		cells, err := reader.Read()
+		if errors.Is(err, io.EOF) && len(counters) == 0 {
+			return nil, errors.New("it names no DCGM field")
+		} else if errors.Is(err, io.EOF) {
+			return counters, nil
+		} else if err != nil {
+			return nil, err
+		}
+		line, _ := reader.FieldPos(0)
+		cells = append(cells, "", "")
+		counter := Counter{
+			Name: strings.ToUpper(strings.TrimSpace(cells[0])), Type: strings.ToLower(strings.Trim(cells[1], ` "`+"\t")),
+			Help: strings.Trim(strings.Join(cells[2:], ","), ` ,"`+"\t"),
+		}
+		switch {
+		case counter.Name == "" || strings.HasPrefix(counter.Name, "#"):
+		case !fieldPattern.MatchString(counter.Name) && len(counters) == 0 && !strings.HasPrefix(counter.Name, "DCGM_"): // a heading
+		case !fieldPattern.MatchString(counter.Name):
+			return nil, fmt.Errorf("line %d: %.80q is not a DCGM field's name", line, cells[0])
+		case !slices.Contains([]string{"gauge", "counter", "label"}, counter.Type):
+			return nil, fmt.Errorf("line %d: the type of %s is %.80q, not gauge, counter or label", line, counter.Name, counter.Type)
+		case !slices.ContainsFunc(counters, func(c Counter) bool { return c.Name == counter.Name }):
+			counters = append(counters, counter)
+		}
+	}
+}

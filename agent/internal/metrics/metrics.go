@@ -1,0 +1,170 @@
+// Package metrics serves the host's figures to Prometheus. A scrape reads the ledger's snapshot, and never the driver.
+package metrics
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/prometheus/exporter-toolkit/web"
+
+	"github.com/fracgpu/fracgpu/agent/internal/config"
+	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/loop"
+)
+
+// Exporter is the metrics endpoint.
+type Exporter struct {
+	loop     *loop.Loop
+	hostname string
+	registry *prometheus.Registry
+	last     atomic.Pointer[snapshot]
+	address  atomic.Pointer[string]
+
+	grants             prometheus.Counter
+	refusals, reclaims *prometheus.CounterVec
+	latency            prometheus.Histogram
+}
+
+type snapshot struct {
+	host     ledger.HostView
+	leases   []ledger.LeaseView
+	counters []config.Counter
+}
+
+// New returns an exporter that counts the loop's notices. Call it before the loop runs.
+func New(events *loop.Loop) *Exporter {
+	counter := func(name, help string) prometheus.CounterOpts { return prometheus.CounterOpts{Name: name, Help: help} }
+	e := &Exporter{
+		loop: events, registry: prometheus.NewRegistry(),
+		grants:   prometheus.NewCounter(counter("fracgpu_grants_total", "Leases granted.")),
+		refusals: prometheus.NewCounterVec(counter("fracgpu_refusals_total", "Requests refused, by the API's reason."), []string{"reason"}),
+		reclaims: prometheus.NewCounterVec(counter("fracgpu_reclaims_total", "Leases and processes that the daemon ended, by reason."), []string{"reason"}),
+		latency: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: "fracgpu_lease_latency_seconds", Help: "Time from a request to its grant.", Buckets: prometheus.ExponentialBuckets(0.001, 4, 12),
+		}),
+	}
+	e.hostname, _ = os.Hostname()
+	e.refusals.WithLabelValues(string(ledger.ReasonNoRoom))
+	for _, reason := range reclaimReasons {
+		e.reclaims.WithLabelValues(reason)
+	}
+	e.registry.MustRegister(e, e.grants, e.refusals, e.reclaims, e.latency,
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	events.Notices.Observe(e.count)
+	return e
+}
+
+var reclaimReasons = []string{"expired", "idle", "preempted", "over_limit", "trespass", "unleased"}
+
+func (e *Exporter) count(notice ledger.Notice) {
+	switch {
+	case notice.Kind == "granted":
+		e.grants.Inc()
+		e.latency.Observe(notice.Waited.Seconds())
+	case notice.Kind == "refused":
+		e.refusals.WithLabelValues(notice.Reason).Inc()
+	case notice.Kind == "ending" && slices.Contains(reclaimReasons, notice.Reason):
+		e.reclaims.WithLabelValues(notice.Reason).Inc()
+	case slices.Contains(reclaimReasons, notice.Kind):
+		e.reclaims.WithLabelValues(notice.Kind).Inc()
+	}
+}
+
+// Describe sends nothing: which series exist depends on the cards.
+func (*Exporter) Describe(chan<- *prometheus.Desc) {}
+
+// Collect implements prometheus.Collector. While the loop waits for its disk, the last snapshot serves.
+func (e *Exporter) Collect(out chan<- prometheus.Metric) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	if fresh, err := loop.Read(ctx, e.loop, func(book *ledger.Ledger) *snapshot {
+		return &snapshot{book.Status(), book.Leases(), book.Config().Metrics.Counters}
+	}); err == nil {
+		e.last.Store(fresh)
+	}
+	if s := e.last.Load(); s != nil {
+		collectDCGM(out, s, e.hostname)
+		collectHost(out, s)
+		collectLeases(out, s)
+	}
+}
+
+// emit sends one series. Its labels come as name, value, name, value.
+func emit(out chan<- prometheus.Metric, name, help string, kind prometheus.ValueType, value float64, labels ...string) {
+	constant := prometheus.Labels{}
+	for pair := range slices.Chunk(labels, 2) {
+		constant[pair[0]] = strings.ToValidUTF8(pair[1], "?")
+	}
+	out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, constant), kind, value)
+}
+
+// Address returns where the endpoint listens, or "".
+func (e *Exporter) Address() string {
+	if address := e.address.Load(); address != nil {
+		return *address
+	}
+	return ""
+}
+
+// Serve listens until ctx ends. A port that is taken is a warning, and is tried again.
+// It calls tried after the first attempt. The web configuration's path is asked for at each attempt.
+func (e *Exporter) Serve(ctx context.Context, address string, webConfig func() string, tried func()) {
+	warn := func(err error) {
+		slog.Debug("cannot serve metrics", "error", err)
+		e.loop.Post(ledger.Condition{Code: "metrics_unavailable", Message: fmt.Sprintf("metrics are not served (%v); leasing goes on", err)})
+	}
+	for ctx.Err() == nil {
+		path := webConfig()
+		err := web.Validate(path)
+		var listener net.Listener
+		if err == nil {
+			listener, err = net.Listen("tcp", address)
+		}
+		if err == nil {
+			bound := listener.Addr().String()
+			e.address.Store(&bound)
+			e.loop.Post(ledger.Condition{Code: "metrics_unavailable"})
+			tried()
+			e.serveUntil(ctx, listener, path, func() bool { return webConfig() != path })
+			e.address.Store(nil)
+		} else {
+			warn(err)
+			tried()
+		}
+		time.Sleep(time.Second)
+	}
+}
+
+func (e *Exporter) serveUntil(ctx context.Context, listener net.Listener, webConfig string, outdated func() bool) {
+	routes := http.NewServeMux()
+	routes.Handle("/metrics", promhttp.HandlerFor(e.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
+	routes.HandleFunc("/health", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "OK") })
+	server := &http.Server{Handler: routes, ReadHeaderTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 16 << 10}
+	defer server.Close()
+	failed := make(chan error, 1)
+	go func() {
+		failed <- web.Serve(listener, server, &web.FlagConfig{WebConfigFile: &webConfig}, slog.Default())
+	}()
+	for !outdated() {
+		select {
+		case <-ctx.Done():
+			return
+		case err := <-failed:
+			slog.Warn("the metrics endpoint stopped", "error", err)
+			listener.Close()
+			return
+		case <-time.After(time.Second):
+		}
+	}
+}

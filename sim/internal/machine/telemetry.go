@@ -1,0 +1,96 @@
+package machine
+
+import (
+	"slices"
+	"time"
+
+	"github.com/fracgpu/fracgpu/sim/internal/spec"
+)
+
+// DefaultReadings are what a card's sensors show until they are given something else.
+var DefaultReadings = map[string]int{
+	"temperature": 41, "memory-temperature": 47, "power": 62, "energy": 5_000_000, "sm-clock": 1410, "memory-clock": 1593,
+	"ecc-corrected": 0, "ecc-uncorrected": 0, "remap-pending": 0,
+}
+
+// Reading returns one of them.
+func (c *Card) Reading(name string) int {
+	if value, given := c.Faults.Readings[name]; given {
+		return value
+	}
+	return DefaultReadings[name]
+}
+
+// Busy returns the percentage of the time in which something computes on the card, or on one instance of it.
+func (c *Card) Busy(only *Instance) int {
+	sum := 0
+	for _, context := range c.Contexts {
+		if only == nil || context.Compute.Instance == only {
+			sum += context.Busy
+		}
+	}
+	return min(sum, 100)
+}
+
+// Field returns the value of one of NVML's field ids, if the card has it.
+func (c *Card) Field(id int) (value int, known bool) {
+	const memoryTemperature, energy, replays = 82, 83, 94
+	remaps := c.Architecture >= spec.Ampere
+	switch {
+	case id == memoryTemperature && len(c.MIG) > 0:
+		return c.Reading("memory-temperature"), true
+	case id == memoryTemperature: // without the sensor it answers, with a 0 that measures nothing
+		return 0, true
+	case c.VGPU:
+		return 0, false
+	case id == energy:
+		return c.Reading("energy"), true
+	case id == 3 || id == 5:
+		return c.Reading("ecc-corrected"), true
+	case id == 4 || id == 6:
+		return c.Reading("ecc-uncorrected"), true
+	case id == 144:
+		return c.Reading("remap-pending"), remaps
+	}
+	throttling, linkTraffic, rows := id >= 74 && id <= 79, id == 138 || id == 139, id >= 142 && id <= 145
+	return 0, id == replays || throttling || (linkTraffic && c.NVLink != "") || (rows && remaps)
+}
+
+// NVML's event types.
+const (
+	EventECC = 2
+	EventXid = 8
+)
+
+// Event is a fault that the driver reports.
+type Event struct {
+	Card          *Card
+	Type          uint64
+	Xid, Instance int // the instance is -1 for the whole card
+}
+
+// Object is something that a client has allocated: an event set, or a GPM sample.
+type Object struct {
+	Watched []*Card
+	Mask    uint64
+	Events  []Event
+
+	Taken time.Time
+	Busy  int
+}
+
+// Allocate returns the handle of a new object.
+func (m *Machine) Allocate() uint64 {
+	handle := uint64(m.nextSerial())<<8 | 1<<46
+	m.Objects[handle] = &Object{}
+	return handle
+}
+
+// Raise gives an event to each set that watches the card now.
+func (c *Card) Raise(kind uint64, xid, instance int) {
+	for _, set := range c.machine.Objects {
+		if slices.Contains(set.Watched, c) && set.Mask&kind != 0 && len(set.Events) < 1024 {
+			set.Events = append(set.Events, Event{c, kind, xid, instance})
+		}
+	}
+}
