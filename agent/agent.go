@@ -56,7 +56,7 @@ func run(ctx context.Context, opts options) error {
 	cards := &survey{loop: events, host: host, done: make(chan struct{})}
 	drivers, ready := newDriverManager(opts, boot, events), make(chan struct{})
 	exporter := metrics.New(events)
-	api := server.New(events, drivers, exporter.Address, ready)
+	api := server.New(server.Backend{Loop: events, Store: state, Driver: drivers, MetricsAddress: exporter.Address}, ready)
 
 	ctx, stop := context.WithCancel(ctx)
 	var running sync.WaitGroup

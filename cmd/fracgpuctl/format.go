@@ -90,6 +90,9 @@ func shapes(lease *fracgpuv1.Lease) string {
 }
 
 func timeLeft(lease *fracgpuv1.Lease) string {
+	if lease.GetState() == "queued" {
+		return "-"
+	}
 	if lease.GetExpiresAt() == nil {
 		return "never"
 	}
@@ -114,4 +117,21 @@ func describeDevices(lease *fracgpuv1.Lease) string {
 		}
 	}
 	return out.String()
+}
+
+// describeTerms says when the lease may be taken back before its time.
+func describeTerms(lease *fracgpuv1.Lease) string {
+	terms := []string{"class " + lease.GetClass()}
+	if lease.GetTeam() != "" {
+		terms = append(terms, "team "+lease.GetTeam())
+	}
+	if lease.GetIdle() != nil {
+		terms = append(terms, "reclaimed after "+share.FormatDuration(lease.GetIdle().AsDuration())+" idle")
+	}
+	if lease.GetBorrowing() {
+		terms = append(terms, "borrowing from another team, and preempted if they need it")
+	} else if !lease.GetPreemptible() {
+		terms = append(terms, "never preempted")
+	}
+	return "  " + strings.Join(terms, ", ") + "\n"
 }

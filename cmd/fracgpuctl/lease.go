@@ -27,7 +27,7 @@ func (a *app) leaseCommand() *cobra.Command {
 		Long:  "Hold a share until it expires or is released.\n\n" + shareHelp,
 		Example: `  fracgpuctl lease 3g.40gb --ttl 2h
   eval "$(fracgpuctl lease 0.25 -o env)"`,
-		Args: cobra.RangeArgs(1, 2), ValidArgsFunction: a.completeShares,
+		Args: cobra.MaximumNArgs(2), ValidArgsFunction: a.completeShares,
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			if err := setShare(request, args); err != nil {
 				return err
@@ -58,7 +58,7 @@ func (a *app) showGranted(lease *fracgpuv1.Lease) error {
 			return describeDryRun(lease)
 		}
 		return fmt.Sprintf("lease %s: %s, %s\n%senter it:   eval \"$(fracgpuctl env %[1]s)\"\nrelease it: fracgpuctl release %[1]s\n",
-			lease.GetId(), shapes(lease), describeExpiry(lease), describeDevices(lease))
+			lease.GetId(), shapes(lease), describeExpiry(lease), describeDevices(lease)+describeTerms(lease))
 	})
 }
 

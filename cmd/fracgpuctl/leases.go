@@ -26,7 +26,7 @@ func (a *app) leasesCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.show(list, func() string { return leaseTable(list.GetLeases()) })
+			return a.show(list, func() string { return leaseTable(append(list.GetLeases(), list.GetQueue()...)) })
 		}),
 	}
 	command.Flags().BoolVar(&mine, "mine", false, "only your own")
@@ -37,7 +37,7 @@ func leaseTable(leases []*fracgpuv1.Lease) string {
 	if len(leases) == 0 {
 		return "no leases\n"
 	}
-	rows := [][]string{{"ID", "OWNER", "NAME", "SHARE", "GPU", "USED", "EXPIRES", "STATE"}}
+	rows := [][]string{{"ID", "OWNER", "NAME", "CLASS", "SHARE", "GPU", "USED", "EXPIRES", "STATE"}}
 	for _, lease := range leases {
 		var cards []string
 		var used int32
@@ -48,7 +48,7 @@ func leaseTable(leases []*fracgpuv1.Lease) string {
 			used += device.GetMemoryUsedMib()
 		}
 		rows = append(rows, []string{
-			lease.GetId(), lease.GetOwner(), orDash(lease.GetName()), shapes(lease), orDash(strings.Join(cards, ",")),
+			lease.GetId(), lease.GetOwner(), orDash(lease.GetName()), lease.GetClass(), shapes(lease), orDash(strings.Join(cards, ",")),
 			size(used), timeLeft(lease), describeState(lease),
 		})
 	}
@@ -56,10 +56,14 @@ func leaseTable(leases []*fracgpuv1.Lease) string {
 }
 
 func describeState(lease *fracgpuv1.Lease) string {
-	if lease.GetDetail() == "" {
-		return lease.GetState()
+	state := lease.GetState()
+	if lease.GetBorrowing() {
+		state += ", borrowing"
 	}
-	return lease.GetState() + ": " + lease.GetDetail()
+	if lease.GetDetail() == "" {
+		return state
+	}
+	return state + ": " + lease.GetDetail()
 }
 
 func orDash(text string) string {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -37,6 +38,20 @@ func (f durationFlag) Set(text string) error {
 	return err
 }
 
+const forever = "forever"
+
+type waitFlag struct{ request *fracgpuv1.CreateLeaseRequest }
+
+func (waitFlag) Type() string   { return "duration" }
+func (waitFlag) String() string { return "" }
+
+func (f waitFlag) Set(text string) error {
+	if f.request.Wait = true; text == forever {
+		return nil
+	}
+	return durationFlag{&f.request.WaitTimeout}.Set(text)
+}
+
 // positiveFlag fills a number of the API, where 0 would mean that the flag was not given.
 type positiveFlag struct {
 	into   *int32
@@ -64,6 +79,12 @@ func (a *app) requestFlags(command *cobra.Command, request *fracgpuv1.CreateLeas
 	flags.StringVar(&request.Gpu, "gpu", "", "only this card, by index or UUID")
 	flags.StringVar(&request.Model, "model", "", "only cards of this model, such as A100")
 	flags.Var(durationFlag{&request.Ttl}, "ttl", "how long the lease lasts, such as 30m, 8h or 2d")
+	flags.Var(durationFlag{&request.Idle}, "idle", "give the lease back once it has been idle for so long")
+	flags.Var(waitFlag{request}, "wait", "queue for room; --wait=10m gives up after so long")
+	flags.Lookup("wait").NoOptDefVal = forever
+	flags.StringVar(&request.Class, "class", "", "notebook, batch (the default), production or sensitive")
+	flags.StringVar(&request.Team, "team", "", "which of your teams it counts against")
+	completeFlag(command, "class", "notebook", "batch", "production", "sensitive")
 	flags.StringVar(&request.Name, "name", "", "a label for people")
 	flags.StringVar(&request.RequestId, "request-id", "", "repeating a request with the same id returns the same lease")
 	flags.BoolVar(&request.DryRun, "dry-run", false, "say what would be granted, and change nothing")
@@ -74,6 +95,9 @@ func (a *app) requestFlags(command *cobra.Command, request *fracgpuv1.CreateLeas
 // setShare takes the share from the command line, where "12 GiB" and "MIG 3g.40gb" may be two words.
 func setShare(request *fracgpuv1.CreateLeaseRequest, words []string) error {
 	request.Share = strings.Join(words, " ")
+	if len(words) == 0 && (request.GetComputePercent() > 0 || request.GetIsolation() != "any") {
+		return nil // the daemon names the rule that this breaks
+	}
 	if _, err := share.Parse(request.GetShare()); err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())
 	}
@@ -90,20 +114,52 @@ func (a *app) acquire(ctx context.Context, request *fracgpuv1.CreateLeaseRequest
 	if request.GetRequestId() == "" {
 		request.RequestId = rand.Text()
 	}
-	defer showProgress(ctx, func(ctx context.Context) string {
-		found, _ := a.client.GetLease(ctx, &fracgpuv1.GetLeaseRequest{Key: &fracgpuv1.GetLeaseRequest_RequestId{RequestId: request.GetRequestId()}})
-		return found.GetLease().GetDetail()
-	})()
+	defer a.followRequest(ctx, request)()
+	deadline := time.Now().Add(request.GetWaitTimeout().AsDuration())
 	for lastContact := time.Now(); ; time.Sleep(50 * time.Millisecond) {
 		began := time.Now()
 		response, err := a.client.CreateLease(ctx, request)
 		if time.Since(began) > time.Second {
 			lastContact = time.Now() // the daemon had the request for a while
 		}
-		if !unavailable(err) || time.Since(lastContact) > restartPatience {
+		patient := time.Since(lastContact) < restartPatience || request.GetWait()
+		if request.GetWaitTimeout() != nil {
+			request.WaitTimeout = durationpb.New(time.Until(deadline))
+			patient = request.GetWaitTimeout().AsDuration() > 0
+		}
+		if !unavailable(err) || !patient {
 			return response, err
 		}
 	}
+}
+
+// followRequest shows what a request waits for. On a pipe that is one plain line for each place in the queue.
+func (a *app) followRequest(ctx context.Context, request *fracgpuv1.CreateLeaseRequest) (finish func()) {
+	key := &fracgpuv1.GetLeaseRequest{Key: &fracgpuv1.GetLeaseRequest_RequestId{RequestId: request.GetRequestId()}}
+	describe := func(ctx context.Context) (text string, position int32) {
+		found, _ := a.client.GetLease(ctx, key)
+		if position = found.GetLease().GetQueuePosition(); position > 0 {
+			text = fmt.Sprintf("number %d in the queue: ", position)
+		}
+		return text + found.GetLease().GetDetail(), position
+	}
+	if onTerminal(os.Stderr) || !request.GetWait() {
+		return showProgress(ctx, func(ctx context.Context) string {
+			text, _ := describe(ctx)
+			return text
+		})
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		for last, pause := int32(0), 100*time.Millisecond; ctx.Err() == nil; pause = min(2*pause, 5*time.Second) {
+			time.Sleep(pause)
+			if text, position := describe(ctx); position > 0 && position != last {
+				last = position
+				fmt.Fprintln(os.Stderr, "fracgpuctl:", text)
+			}
+		}
+	}()
+	return cancel
 }
 
 func unavailable(err error) bool { return status.Code(err) == codes.Unavailable }

@@ -30,7 +30,7 @@ func (a *app) runCommand() *cobra.Command {
   fracgpuctl run 1g.10gb --replicas 4 -- sh -c 'python sweep.py --seed $FRACGPU_REPLICA'`,
 		Annotations: map[string]string{runsAnnotation: "true"},
 		Args: func(command *cobra.Command, args []string) error {
-			if dash := command.ArgsLenAtDash(); dash < 1 || dash > 2 || dash == len(args) {
+			if dash := command.ArgsLenAtDash(); dash < 0 || dash > 2 || dash == len(args) {
 				return errors.New("usage: fracgpuctl run SHARE [flags] -- CMD [ARG...]")
 			}
 			return nil
@@ -50,7 +50,11 @@ func (a *app) runCommand() *cobra.Command {
 				return err
 			case request.GetDryRun():
 				return a.showGranted(granted.GetLease())
-			case request.GetReplicas() == 0:
+			}
+			if lease := granted.GetLease(); lease.GetBorrowing() || lease.GetIdle() != nil || lease.GetExpiresAt() != nil {
+				fmt.Fprintf(os.Stderr, "fracgpuctl: lease %s %s;%s", lease.GetId(), describeExpiry(lease), describeTerms(lease)[1:])
+			}
+			if request.GetReplicas() == 0 {
 				return a.supervise(granted.GetLease().GetId(), args[dash:], func() error { return nil })
 			}
 			return a.runReplicas(granted.GetLeases(), args[dash:])

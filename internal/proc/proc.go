@@ -154,3 +154,12 @@ func Getenv(pid int, name string) string {
 	}
 	return ""
 }
+
+// Catches reports whether the process has a handler for the signal.
+func (id ID) Catches(signal syscall.Signal) bool {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", id.PID))
+	_, line, _ := strings.Cut(string(status), "SigCgt:")
+	var caught uint64
+	_, _ = fmt.Sscanf(line, "%x", &caught)
+	return caught>>(signal-1)&1 == 1
+}

@@ -2,18 +2,163 @@ package config
 
 import (
 	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/fracgpu/fracgpu/internal/share"
 )
 
 // Policy is the policy section.
 type Policy struct {
-	DefaultTTL    share.Duration `yaml:"default_ttl"`
-	MaxTTL        share.Duration `yaml:"max_ttl"`
-	ExpiryWarning share.Duration `yaml:"expiry_warning"`
-	GracePeriod   share.Duration `yaml:"grace_period"`
-	Unleased      Unleased       `yaml:"unleased"`
+	DefaultTTL       share.Duration     `yaml:"default_ttl"`
+	MaxTTL           share.Duration     `yaml:"max_ttl"`
+	ExpiryWarning    share.Duration     `yaml:"expiry_warning"`
+	GracePeriod      share.Duration     `yaml:"grace_period"`
+	CheckpointSignal Signal             `yaml:"checkpoint_signal"`
+	Unleased         Unleased           `yaml:"unleased"`
+	MaxFraction      float64            `yaml:"max_fraction"`
+	SeniorAfter      share.Duration     `yaml:"senior_after"`
+	HistoryRetention share.Duration     `yaml:"history_retention"`
+	Teams            map[Name]Team      `yaml:"teams"`
+	PerUser          Caps               `yaml:"per_user"`
+	Users            map[string]Caps    `yaml:"users"`
+	Classes          map[Name]Class     `yaml:"classes"`
+	Prices           map[string]float64 `yaml:"prices"`
+}
+
+// DefaultClass is the class of a request that names none.
+const DefaultClass = "batch"
+
+func defaultPolicy() Policy {
+	return Policy{
+		DefaultTTL: lasting(8 * time.Hour), MaxTTL: lasting(168 * time.Hour), ExpiryWarning: lasting(5 * time.Minute),
+		GracePeriod: lasting(10 * time.Second), CheckpointSignal: Signal(syscall.SIGTERM), Unleased: AllowUnleased,
+		MaxFraction: 0.875, SeniorAfter: lasting(time.Hour), HistoryRetention: lasting(400 * 24 * time.Hour),
+		Classes: map[Name]Class{
+			"notebook":   {TTL: lasting(4 * time.Hour), Idle: lasting(30 * time.Minute), Preemptible: true},
+			DefaultClass: {Preemptible: true},
+			"production": {HardOnly: true, NeverIdle: true, Spread: true},
+			"sensitive":  {HardOnly: true, Destroy: true},
+		},
+	}
+}
+
+// Validate is called by yamlfile.
+func (p Policy) Validate() error {
+	switch {
+	case p.DefaultTTL.Duration == 0:
+		return errors.New("default_ttl must be more than zero")
+	case p.MaxTTL.Duration == 0:
+		return errors.New("max_ttl must be more than zero")
+	case p.HistoryRetention.Duration == 0:
+		return errors.New("history_retention must be more than zero")
+	case p.MaxFraction == 0 || p.MaxFraction > 1:
+		return errors.New("max_fraction must be more than 0 and at most 1")
+	}
+	return nil
+}
+
+// Name is the name of a team or a class, in lower case.
+type Name string
+
+var namePattern = regexp.MustCompile(`^[\pL\pN][\pL\pN_.-]{0,62}$`)
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (n *Name) UnmarshalText(text []byte) error {
+	if !namePattern.Match(text) {
+		return fmt.Errorf("%q is not a name of letters, digits and _.-", text)
+	}
+	*n = Name(strings.ToLower(string(text)))
+	return nil
+}
+
+// Caps limit what is held at once. One that is nil does not apply; 0 allows nothing.
+type Caps struct {
+	MaxGPUs   *float64    `yaml:"max_gpus"`
+	MaxMemory *share.Size `yaml:"max_memory"`
+	MaxLeases *int        `yaml:"max_leases"`
+}
+
+// CapsOf returns a user's caps.
+func (p Policy) CapsOf(user string) Caps {
+	if own, named := p.Users[user]; named {
+		return own
+	}
+	return p.PerUser
+}
+
+// Team is a set of users who share caps and a guarantee.
+type Team struct {
+	Groups         []string    `yaml:"groups"` // empty means the group of the team's name
+	MaxGPUs        *float64    `yaml:"max_gpus"`
+	MaxMemory      *share.Size `yaml:"max_memory"`
+	MaxLeases      *int        `yaml:"max_leases"`
+	GuaranteedGPUs float64     `yaml:"guaranteed_gpus"`
+}
+
+// Caps returns the team's caps.
+func (t Team) Caps() Caps { return Caps{t.MaxGPUs, t.MaxMemory, t.MaxLeases} }
+
+// Validate is called by yamlfile.
+func (t Team) Validate() error {
+	if t.MaxGPUs != nil && t.GuaranteedGPUs > *t.MaxGPUs {
+		return errors.New("guaranteed_gpus is more than max_gpus")
+	}
+	return nil
+}
+
+// TeamsOf returns the teams of someone in those groups, in the order of their names.
+func (p Policy) TeamsOf(groups []string) []Name {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(p.Teams)), func(name Name) bool {
+		members := p.Teams[name].Groups
+		if len(members) == 0 {
+			members = []string{string(name)}
+		}
+		return !InAny(groups, members)
+	})
+}
+
+// InAny reports whether someone with those groups is in one of the wanted ones.
+func InAny(groups, wanted []string) bool {
+	return slices.ContainsFunc(wanted, func(group string) bool { return slices.Contains(groups, group) })
+}
+
+// Class is a kind of work, and the terms on which it holds a share.
+type Class struct {
+	Groups      []string       `yaml:"groups"` // who may use it; empty means everyone
+	TTL         share.Duration `yaml:"ttl"`
+	MaxTTL      share.Duration `yaml:"max_ttl"`
+	Idle        share.Duration `yaml:"idle"`
+	NeverIdle   bool           `yaml:"never_idle"`
+	Preemptible bool           `yaml:"preemptible"`
+	HardOnly    bool           `yaml:"hard_only"`
+	Destroy     bool           `yaml:"destroy"`
+	Spread      bool           `yaml:"spread"`
+}
+
+// Validate is called by yamlfile.
+func (c Class) Validate() error {
+	if c.NeverIdle && c.Idle.Duration > 0 {
+		return errors.New("idle contradicts never_idle")
+	}
+	return nil
+}
+
+// Signal is a signal by its name, such as SIGUSR1.
+type Signal syscall.Signal
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (s *Signal) UnmarshalText(text []byte) error {
+	name := "SIG" + strings.TrimPrefix(strings.ToUpper(string(text)), "SIG")
+	*s = Signal(unix.SignalNum(name))
+	return oneOf(&name, []byte(name), "SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2")
 }
 
 // Unleased is what becomes of a GPU process that has no lease.
@@ -28,25 +173,4 @@ const (
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (u *Unleased) UnmarshalText(text []byte) error {
 	return oneOf(u, text, AllowUnleased, EndUnleased)
-}
-
-func defaultPolicy() Policy {
-	return Policy{
-		DefaultTTL:    lasting(8 * time.Hour),
-		MaxTTL:        lasting(168 * time.Hour),
-		ExpiryWarning: lasting(5 * time.Minute),
-		GracePeriod:   lasting(10 * time.Second),
-		Unleased:      AllowUnleased,
-	}
-}
-
-// Validate is called by yamlfile.
-func (p Policy) Validate() error {
-	switch {
-	case p.DefaultTTL.Duration == 0:
-		return errors.New("default_ttl must be more than zero")
-	case p.MaxTTL.Duration == 0:
-		return errors.New("max_ttl must be more than zero")
-	}
-	return nil
 }

@@ -5,19 +5,25 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/fracgpu/fracgpu/agent/internal/config"
 )
 
 // Ask requests a lease.
 type Ask struct {
-	Ticket    Ticket
-	Caller    Caller
-	Spec      Spec
-	TTL       time.Duration // 0 means the default
-	Name      string
-	RequestID string
-	DryRun    bool
-	Replicas  int  // how many leases, all or none; 0 means 1
-	Bound     bool // to the life of the caller's process
+	Ticket      Ticket
+	Caller      Caller
+	Spec        Spec
+	TTL         time.Duration // 0 means the default
+	Name        string
+	RequestID   string
+	Class, Team string
+	Idle        time.Duration
+	Wait        bool
+	WaitFor     time.Duration // 0 means for as long as it takes
+	DryRun      bool
+	Replicas    int  // how many leases, all or none; 0 means 1
+	Bound       bool // to the life of the caller's process
 }
 
 func (e Ask) apply(l *Ledger) {
@@ -28,22 +34,14 @@ func (e Ask) apply(l *Ledger) {
 		l.deny(e.Ticket, StorageRefusal(l.diskErr))
 		return
 	}
-	r := &request{Ask: e, tickets: []Ticket{e.Ticket}, since: l.seq, arrived: l.now}
-	if refusal := cmp.Or(e.Spec.check(), l.checkAccess(e.Caller), l.checkTTL(e.TTL)); refusal != nil {
+	r := &request{Ask: e, tickets: []Ticket{e.Ticket}, number: l.seq, since: l.seq, arrived: l.now, retriedAt: l.now}
+	record, refusal := l.draft(e)
+	if refusal = cmp.Or(refusal, l.checkBacklog(e)); refusal != nil {
 		l.turnDown(r, refusal)
 		return
 	}
-	if e.Bound && e.Caller.Process.PID == 0 {
-		l.turnDown(r, errUnseenCaller)
-		return
-	}
 	for range max(e.Replicas, 1) {
-		le := &lease{Lease: Lease{Owner: e.Caller.User, Name: e.Name, RequestID: e.RequestID, Spec: e.Spec, Created: l.now, TTL: e.TTL}}
-		if policy := l.config.Policy; e.Bound {
-			le.Holder = Holder{ID: e.Caller.Process, Boot: l.boot}
-		} else {
-			le.TTL = cmp.Or(e.TTL, min(policy.DefaultTTL.Duration, policy.MaxTTL.Duration))
-		}
+		le := &lease{Lease: record}
 		if !e.DryRun {
 			le.ID, le.Key = l.newID(), l.randomText(20)
 			l.add(le)
@@ -51,6 +49,22 @@ func (e Ask) apply(l *Ledger) {
 		r.leases = append(r.leases, le)
 	}
 	l.requests = append(l.requests, r)
+}
+
+// maxBacklog is how many leases one user may be waiting for.
+const maxBacklog = 1024
+
+func (l *Ledger) checkBacklog(e Ask) *Refusal {
+	count := max(e.Replicas, 1)
+	for _, r := range l.requests {
+		if r.Caller.UID == e.Caller.UID {
+			count += len(r.leases)
+		}
+	}
+	if count > maxBacklog {
+		return refuse(ReasonTooMany, "%s would be waiting for more than the limit of %d leases", e.Caller.Name, maxBacklog)
+	}
+	return nil
 }
 
 // repeat answers a request whose id has been seen before.
@@ -97,7 +111,7 @@ func (s Spec) check() *Refusal {
 
 func (l *Ledger) checkAccess(caller Caller) *Refusal {
 	groups := l.config.Access.Groups
-	if len(groups) == 0 || l.IsAdmin(caller) || slices.ContainsFunc(groups, func(g string) bool { return slices.Contains(caller.Groups, g) }) {
+	if len(groups) == 0 || l.IsAdmin(caller) || config.InAny(caller.Groups, groups) {
 		return nil
 	}
 	return refuse(ReasonNotAllowed, "%s may not lease here: access.groups allows only %s\nask an admin to add you to one of them",

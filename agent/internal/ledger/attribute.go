@@ -21,7 +21,9 @@ func (l *Ledger) attribute(c *card) {
 	}
 	for _, process := range c.state.Processes {
 		if h := c.holdOf(process, earlier[process.ID]); h != nil {
-			h.processes = append(h.processes, process)
+			if h.processes = append(h.processes, process); earlier[process.ID] != h {
+				h.joinedAt = l.now
+			}
 		} else {
 			c.strays = append(c.strays, process)
 		}

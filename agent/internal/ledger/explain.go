@@ -11,6 +11,8 @@ import (
 	"github.com/fracgpu/fracgpu/internal/share"
 )
 
+const queueHint = "; add --wait to queue"
+
 // explain words the refusal of a request that fits nowhere now.
 func (l *Ledger) explain(r *request) *Refusal {
 	w, now := r.want(), l.rooms(everyLease)
@@ -46,7 +48,7 @@ func (l *Ledger) explain(r *request) *Refusal {
 		lines = append(lines, fmt.Sprintf("the next lease ends in %s (%s, %s)",
 			share.FormatDuration(next.Expires.Sub(l.now)), next.Owner.Name, next.Spec.Share.Describe()))
 	}
-	return refuse(ReasonNoRoom, "%s", strings.Join(lines, "\n"))
+	return refuse(ReasonNoRoom, "%s", strings.Join(lines, "\n")+queueHint)
 }
 
 // mayYetServe reports whether too little is known of the card to say that the request never fits on it.

@@ -120,6 +120,7 @@ func (e Drain) apply(l *Ledger) {
 		return
 	}
 	c := l.cards[i]
+	l.changed = true
 	if c.Drained, c.dirty = e.On, true; e.On {
 		l.notifyCard(c, nil, "drained", "was drained by "+e.Caller.Name+": it takes no new leases")
 	} else {

@@ -23,6 +23,11 @@ type lease struct {
 	family    []Member
 	attaching []Ticket
 
+	borrowing, idleWarned bool
+	activeAt              time.Time
+	stats                 Stats // ahead of those in the record
+	statsAt, statsSavedAt time.Time
+
 	endSeq   uint64
 	stopping bool
 }
@@ -35,6 +40,7 @@ type hold struct {
 	card      *card // nil while it has no place
 	admitted  bool  // the card's worker has let it in
 	processes []gpu.Process
+	joinedAt  time.Time // when it last gained a process
 }
 
 func (le *lease) ending() bool { return le.End.Reason != "" }
@@ -135,6 +141,7 @@ func (le *lease) detach() {
 }
 
 func (l *Ledger) remove(le *lease) {
+	l.changed = l.changed || len(le.holds) > 0
 	le.detach()
 	l.leases = slices.DeleteFunc(l.leases, func(other *lease) bool { return other == le })
 	delete(l.byID, le.ID)
@@ -154,6 +161,10 @@ func (l *Ledger) advance(le *lease) {
 	if !le.ending() {
 		l.watchExpiry(le)
 	}
+	if !le.ending() {
+		l.measure(le)
+		l.watchIdle(le)
+	}
 	l.answerAttach(le)
 	if le.ending() {
 		l.windDown(le)
@@ -172,6 +183,7 @@ func (l *Ledger) publish(le *lease) {
 
 func (l *Ledger) end(le *lease, reason EndReason, detail string) {
 	le.End, le.endSeq, le.dirty = End{Reason: reason, Detail: detail, At: l.now}, l.seq, true
+	l.changed = true
 	l.out.Withdrawn = append(l.out.Withdrawn, le.ID)
 	l.notify("ending", le, detail).Reason = string(reason)
 }
@@ -196,10 +208,10 @@ func (l *Ledger) windDown(le *lease) {
 		}
 	}
 	running = append(running, le.relatives()...)
-	grace := l.config.Policy.GracePeriod
+	grace, reclaimed := l.config.Policy.GracePeriod, slices.Contains([]EndReason{Expired, Idle, Preempted}, le.End.Reason)
 	for _, process := range running {
 		// A relative's GPU context shows only in a look, and an MPS client must not be signalled as a plain process.
-		if (process.Card != "" || !unsure) && l.stop(process, max(grace.Duration, time.Nanosecond)) && !le.stopping {
+		if (process.Card != "" || !unsure) && l.stop(process, max(grace.Duration, time.Nanosecond), reclaimed) && !le.stopping {
 			le.stopping = true
 			l.notify("stopping", le, fmt.Sprintf("%s; its processes have %s to exit", le.End.Detail, grace))
 		}
@@ -212,11 +224,25 @@ func (l *Ledger) windDown(le *lease) {
 	view := l.viewOf(le)
 	view.State = StateEnded
 	l.remember(view)
-	l.notify("ended", le, le.End.Detail)
+	notice := l.notify("ended", le, le.End.Detail)
+	notice.Reason, notice.Held = string(le.End.Reason), l.holding(le)
+	if le.Terms.Destroy {
+		le.doomInstances()
+	}
 	l.remove(le)
 }
 
 func (l *Ledger) remember(ended LeaseView) {
 	const remembered = 256
 	l.ended = append(l.ended[max(0, len(l.ended)+1-remembered):], ended)
+}
+
+// doomInstances has the lease's instances destroyed instead of kept warm. No other lease was let into them.
+func (le *lease) doomInstances() {
+	for _, h := range le.holds {
+		if h.card != nil && h.Instance != 0 {
+			in := findInstance(h.card.Instances, h.Instance)
+			in.Doomed, h.card.dirty = !in.Foreign, true
+		}
+	}
 }

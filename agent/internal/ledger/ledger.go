@@ -34,6 +34,11 @@ type Ledger struct {
 	dying    map[proc.ID]time.Time // when each process that is being stopped gets its next KILL
 	ended    []LeaseView           // the most recent, oldest first
 
+	changed      bool // room may have been freed since the queue was last served
+	queuePassAt  time.Time
+	reservations []reservation
+	asking       *lease // whose turn it is
+
 	now time.Time
 	seq uint64 // counts events; it orders them where two could have the same time
 	out Outcome
@@ -50,7 +55,7 @@ func New(settings *config.Config, stored Stored, boot string, seed [32]byte) *Le
 	slices.SortStableFunc(stored.Leases, func(a, b Lease) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })
 	for _, record := range stored.Leases {
 		// endSeq 1 asks for a look by this daemon before an ending lease's room is given away.
-		le := &lease{Lease: record, granted: true, endSeq: 1}
+		le := &lease{Lease: record, granted: true, endSeq: 1, stats: record.Stats}
 		l.add(le)
 		l.attach(le, slices.Clone(record.Grants))
 	}
@@ -88,19 +93,22 @@ func (l *Ledger) DriverVersion() string { return l.host.DriverVersion }
 
 // Changes are records to write. A nil lease is one to delete.
 type Changes struct {
-	Leases map[string]*Lease
-	Cards  map[string]CardRecord
+	Leases       map[string]*Lease
+	Cards        map[string]CardRecord
+	History      []Notice
+	ForgetBefore time.Time
 }
 
-// Notice is something that people may want to know.
+// Notice is something that people may want to know. Some are kept on disk, as the history.
 type Notice struct {
-	Time    time.Time
-	Kind    string
-	Lease   string
-	Owner   User
-	Message string
-	Reason  string        // of a refusal or an end
-	Waited  time.Duration // for a grant
+	Time    time.Time     `json:"time"`
+	Kind    string        `json:"kind"`
+	Lease   string        `json:"lease,omitempty"`
+	Owner   User          `json:"owner,omitzero"`
+	Message string        `json:"message"`
+	Reason  string        `json:"reason,omitempty"` // of a refusal or an end
+	Held    *Holding      `json:"held,omitempty"`   // at an end
+	Waited  time.Duration `json:"-"`                // for a grant
 }
 
 // Apply takes one event.
@@ -128,6 +136,12 @@ func (l *Ledger) settle() {
 }
 
 func (l *Ledger) collectChanges() {
+	for _, notice := range l.out.Notices {
+		if slices.Contains(recorded, notice.Kind) && (l.diskErr == nil || notice.Held != nil) {
+			l.out.Changes.History = append(l.out.Changes.History, notice)
+			l.out.Changes.ForgetBefore = l.now.Add(-l.config.Policy.HistoryRetention.Duration)
+		}
+	}
 	for _, le := range l.leases {
 		if le.dirty && le.granted {
 			record := le.record()
@@ -161,6 +175,7 @@ func (c *Changes) putCard(record CardRecord) {
 
 // Add lays later changes over these.
 func (c *Changes) Add(later Changes) {
+	c.History, c.ForgetBefore = append(c.History, later.History...), cmp.Or(later.ForgetBefore, c.ForgetBefore)
 	for id, record := range later.Leases {
 		c.putLease(id, record)
 	}
@@ -170,7 +185,7 @@ func (c *Changes) Add(later Changes) {
 }
 
 // Empty reports whether there is nothing to write.
-func (c Changes) Empty() bool { return len(c.Leases)+len(c.Cards) == 0 }
+func (c Changes) Empty() bool { return len(c.Leases)+len(c.Cards)+len(c.History) == 0 }
 
 // notify returns the notice, which the caller may add to at once.
 func (l *Ledger) notify(kind string, le *lease, message string) *Notice {
@@ -219,7 +234,7 @@ func (e Configured) apply(l *Ledger) {
 		l.notify("config_refused", nil, l.configProblem)
 		return
 	}
-	l.config, l.configProblem = e.Config, ""
+	l.config, l.configProblem, l.changed = e.Config, "", true
 	for _, c := range l.cards {
 		c.configure(l.config)
 		c.retryNow()

@@ -8,9 +8,11 @@ import (
 // want is a request as placement sees it.
 type want struct {
 	Spec
-	uid   int
-	since uint64
-	avoid []*card
+	uid     int
+	since   uint64
+	avoid   []*card
+	private bool // its instance is its alone, and is destroyed after it
+	flock   string
 }
 
 func (w want) selects(c *card) bool {
@@ -62,6 +64,7 @@ type offer struct {
 // rank orders offers. Lower is better, and earlier fields decide first.
 type rank struct {
 	size     float64 // how much the share takes
+	flocking int     // leases of its flock on the card
 	mismatch int     // among profiles of that size, how far down the request's preference
 	troubled int     // the card's last attempt at this failed
 	cost     int     // what it takes from future requests
@@ -79,7 +82,7 @@ const (
 
 func compareOffers(a, b offer) int {
 	x, y := a.rank, b.rank
-	return cmp.Or(cmp.Compare(x.size, y.size), cmp.Compare(x.mismatch, y.mismatch), cmp.Compare(x.troubled, y.troubled),
+	return cmp.Or(cmp.Compare(x.size, y.size), cmp.Compare(x.flocking, y.flocking), cmp.Compare(x.mismatch, y.mismatch), cmp.Compare(x.troubled, y.troubled),
 		cmp.Compare(x.cost, y.cost), cmp.Compare(x.effort, y.effort))
 }
 
@@ -95,6 +98,11 @@ func (r *room) offersOf(isolation Isolation, w want) ([]offer, *obstacle) {
 	for i := range offers {
 		o := &offers[i]
 		o.room = r
+		for _, c := range r.claims {
+			if w.flock != "" && c.flock == w.flock {
+				o.rank.flocking++
+			}
+		}
 		if (o.grant.Instance != 0 || o.create != nil) != r.state.MIG {
 			o.rank.effort = effortSwitch
 		}

@@ -72,6 +72,9 @@ type Lease struct {
 	Team      string        `json:"team,omitempty"`
 	Name      string        `json:"name,omitempty"`
 	RequestID string        `json:"request_id,omitempty"`
+	Class     string        `json:"class"`
+	Terms     Terms         `json:"terms"`
+	Stats     Stats         `json:"stats,omitzero"`
 	Spec      Spec          `json:"spec"`
 	Created   time.Time     `json:"created"`
 	Expires   time.Time     `json:"expires,omitzero"`
@@ -81,6 +84,22 @@ type Lease struct {
 	Orphans   []proc.ID     `json:"orphans,omitempty"` // a few that have outlived the holder, by which a new daemon finds the rest
 	Grants    []Grant       `json:"grants"`
 	End       End           `json:"end,omitzero"`
+}
+
+// Terms are what a lease's class meant when it was granted. A later change of the class does not reach it.
+type Terms struct {
+	Idle        time.Duration `json:"idle,omitempty"`
+	Preemptible bool          `json:"preemptible,omitempty"`
+	HardOnly    bool          `json:"hard_only,omitempty"`
+	Destroy     bool          `json:"destroy,omitempty"`
+	Spread      bool          `json:"spread,omitempty"`
+}
+
+// Stats is how a lease has been used.
+type Stats struct {
+	PeakMiB int           `json:"peak_mib"`
+	Busy    time.Duration `json:"busy"`  // over half
+	Tight   time.Duration `json:"tight"` // within a tenth of its memory
 }
 
 // Holder is the process for whose life a lease lasts. Once it is attached, its descendants count too.
@@ -107,6 +126,8 @@ const (
 	Expired   EndReason = "expired"
 	Abandoned EndReason = "abandoned"
 	Finished  EndReason = "finished"
+	Idle      EndReason = "idle"
+	Preempted EndReason = "preempted"
 )
 
 // Enforcer is what holds a share to its memory.

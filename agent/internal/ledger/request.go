@@ -20,11 +20,34 @@ type request struct {
 	arrived time.Time
 	since   uint64 // failures and looks from this event on are news to the request
 	waiting string // for what, in words
+
+	number                  uint64 // in the order of arrival
+	size                    amount // on an empty host
+	queued, entitled        bool
+	turn                    float64
+	position                int
+	retriedAt, freeingSince time.Time
 }
 
 func (r *request) placed() bool { return len(r.leases[0].holds) > 0 }
 
-func (r *request) want() want { return want{Spec: r.Spec, uid: r.Caller.UID, since: r.since} }
+func (r *request) want() want { return r.leases[0].want(r.since) }
+
+func (le *lease) want(since uint64) want {
+	w := want{Spec: le.Spec, uid: le.Owner.UID, since: since, private: le.Terms.Destroy, flock: le.flock()}
+	if le.Terms.HardOnly && w.Isolation == Any {
+		w.Isolation = Hard
+	}
+	return w
+}
+
+// flock names the leases that should be on different cards.
+func (le *lease) flock() string {
+	if !le.Terms.Spread {
+		return ""
+	}
+	return le.Name
+}
 
 func (r *request) unplace() {
 	for _, le := range r.leases {
@@ -42,13 +65,8 @@ func (l *Ledger) serveRequests() {
 			l.complete(r)
 		}
 	}
-	if !l.host.Surveyed {
-		return
-	}
-	for _, r := range slices.Clone(l.requests) {
-		if !r.placed() {
-			l.admit(r)
-		}
+	if l.host.Surveyed {
+		l.serveQueue()
 	}
 }
 
@@ -84,6 +102,7 @@ func (l *Ledger) complete(r *request) {
 	for _, ticket := range r.tickets {
 		l.reply(ticket, l.viewsOf(r.leases)...)
 	}
+	l.changed = true
 	l.forget(r)
 }
 
@@ -91,35 +110,6 @@ func (le *lease) start(now time.Time) {
 	le.Created = now
 	if le.TTL > 0 {
 		le.Expires = now.Add(le.TTL)
-	}
-}
-
-// admit finds room for a request, lets it wait for room that is on its way, or refuses it.
-func (l *Ledger) admit(r *request) {
-	rooms := l.rooms(everyLease)
-	grants := rooms.placeAll(r.want(), len(r.leases))
-
-	if slices.ContainsFunc(l.leases, (*lease).ending) && l.now.Sub(r.arrived) < l.config.Policy.GracePeriod.Duration+freeingPatience {
-		later := l.rooms(notEnding).placeAll(r.want(), len(r.leases))
-		if later != nil && (grants == nil || preference(later[0][0].Isolation) < preference(grants[0][0].Isolation)) {
-			if !r.DryRun {
-				r.waiting = "waiting for a released lease's processes to exit"
-				return
-			}
-			grants = later
-		}
-	}
-	switch {
-	case grants != nil && r.DryRun:
-		l.answerDryRun(r, grants)
-	case grants != nil:
-		rooms.commit()
-		for i, le := range r.leases {
-			l.attach(le, grants[i])
-		}
-	case l.learnProfiles(r) || l.lookAgain(r):
-	default:
-		l.turnDown(r, l.explain(r))
 	}
 }
 
@@ -175,6 +165,7 @@ func (l *Ledger) turnDown(r *request, refusal *Refusal) {
 }
 
 func (l *Ledger) drop(r *request) {
+	l.changed = l.changed || r.queued
 	for _, le := range r.leases {
 		l.remove(le)
 	}

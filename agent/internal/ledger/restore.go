@@ -32,7 +32,7 @@ func (l *Ledger) restore(le *lease) {
 }
 
 func (l *Ledger) reseat(h *hold) {
-	w := want{Spec: h.lease.Spec, uid: h.lease.Owner.UID, since: l.seq}
+	w := h.lease.want(l.seq)
 	w.Count, w.Isolation = 1, h.Isolation
 	w.Share.Cards = min(w.Share.Cards, 1)
 	if h.Isolation == Whole {
@@ -43,6 +43,7 @@ func (l *Ledger) reseat(h *hold) {
 			w.avoid = append(w.avoid, sibling.card)
 		}
 	}
+	l.reservations, l.changed = nil, true // a lease that was granted comes before any waiter
 	rooms := l.rooms(everyLease)
 	if grants := rooms.place(w); grants != nil {
 		rooms.commit()

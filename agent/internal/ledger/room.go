@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/mig/placement"
 )
 
 // room is a scratch copy of what occupies a card. Placement tries things out on rooms and commits the ones it keeps.
@@ -16,6 +17,8 @@ type room struct {
 	serial    int
 	claims    []claim
 	strangers []gpu.Process
+	reserved  placement.Mask // for a request that waits
+	closed    bool           // all of it is
 	changed   bool
 	// ideal is the card at its best: empty and in good health. What does not fit there never will.
 	ideal bool
@@ -24,6 +27,8 @@ type room struct {
 type claim struct {
 	Grant
 	uid, processes int
+	private        bool
+	flock          string
 }
 
 type rooms []*room
@@ -36,18 +41,28 @@ func (c *card) room(counts func(*lease) bool) *room {
 	r := &room{card: c, instances: cloneInstances(c.Instances), serial: c.Serial, strangers: c.strays}
 	for _, h := range c.holds {
 		if counts(h.lease) {
-			r.claims = append(r.claims, claim{h.Grant, h.lease.Owner.UID, len(h.processes)})
+			r.claims = append(r.claims, claim{h.Grant, h.lease.Owner.UID, len(h.processes), h.lease.Terms.Destroy, h.lease.flock()})
 		}
 	}
 	return r
 }
 
-func (l *Ledger) rooms(counts func(*lease) bool) rooms {
+func (l *Ledger) rooms(counts func(*lease) bool) rooms { return l.roomsOf(l.cards, counts) }
+
+// roomsOf also leaves out what is kept for waiters, unless the lease that is asking will have expired before they need it.
+func (l *Ledger) roomsOf(cards []*card, counts func(*lease) bool) rooms {
 	var all rooms
-	for _, c := range l.cards {
-		if c.present {
-			all = append(all, c.room(counts))
+	for _, c := range cards {
+		if !c.present {
+			continue
 		}
+		r := c.room(counts)
+		for _, kept := range l.reservations {
+			if kept.card == c && (l.asking == nil || l.asking.TTL == 0 || !l.now.Add(l.asking.TTL).Before(kept.until)) {
+				r.respect(kept, counts)
+			}
+		}
+		all = append(all, r)
 	}
 	return all
 }
@@ -55,7 +70,7 @@ func (l *Ledger) rooms(counts func(*lease) bool) rooms {
 func (l *Ledger) idealRooms() rooms {
 	all := l.rooms(func(*lease) bool { return false })
 	for _, r := range all {
-		r.ideal, r.strangers = true, nil
+		r.ideal, r.strangers, r.claims, r.reserved, r.closed = true, nil, nil, 0, false
 		if r.config.HandsOff {
 			continue
 		}
@@ -101,6 +116,8 @@ func blocked(format string, args ...any) *obstacle {
 	return &obstacle{ReasonNoRoom, fmt.Sprintf(format, args...)}
 }
 
+var errKept = blocked("keeps its free room for a request that was there first")
+
 // closedTo says why the card serves no share of any kind to this request.
 func (r *room) closedTo(w want) *obstacle {
 	switch {
@@ -112,6 +129,8 @@ func (r *room) closedTo(w want) *obstacle {
 		return blocked("%s", r.unfitness())
 	case r.Drained:
 		return blocked("is drained")
+	case r.closed:
+		return errKept
 	case r.seen == 0:
 		return blocked("has not answered yet")
 	}
@@ -131,6 +150,8 @@ func (r *room) cannotBecome(mig bool, w want) *obstacle {
 		return r.describeClaims()
 	}
 	switch {
+	case !mig && r.reserved != 0:
+		return errKept
 	case r.state.MIG == mig:
 		return nil
 	case r.config.HandsOff:
@@ -206,6 +227,6 @@ func (r *room) take(o offer, w want) Grant {
 	} else if in := findInstance(r.instances, grant.Instance); in != nil && grant.Unit == len(in.Units) {
 		in.Units = append(in.Units, Unit{Slices: in.Units[0].Slices})
 	}
-	r.claims = append(r.claims, claim{Grant: grant, uid: w.uid})
+	r.claims = append(r.claims, claim{Grant: grant, uid: w.uid, private: w.private, flock: w.flock})
 	return grant
 }

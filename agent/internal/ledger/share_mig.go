@@ -59,7 +59,7 @@ func (r *room) instanceOffers(w want, enough func(gpu.Profile) bool) ([]offer, *
 	}
 	r.sortByPreference(fitting, w)
 
-	var taken placement.Mask
+	taken := r.reserved
 	for i := range r.instances {
 		if r.pinned(&r.instances[i], w) {
 			taken |= r.instances[i].span()
@@ -133,8 +133,11 @@ func (r *room) existingOffers(profile gpu.Profile, w want, taken placement.Mask,
 		in := &r.instances[i]
 		// Compute instances share their memory, so only one user's leases share a GPU instance.
 		shared := slices.ContainsFunc(r.claims, func(c claim) bool {
-			return c.Instance == in.Serial && (c.uid != w.uid || c.Isolation != MIG)
+			return c.Instance == in.Serial && (c.uid != w.uid || c.Isolation != MIG || c.private || w.private)
 		})
+		if in.span()&r.reserved != 0 || (w.private && (in.Foreign || r.config.HandsOff)) {
+			continue
+		}
 		standing := r.pinned(in, w) || r.fixed != nil
 		// A plan that was given up is not warm: what stopped it may still be in its way.
 		warm := makeable && in.Stage != Planned
@@ -236,6 +239,9 @@ func (r *room) describeProfiles(w want) *obstacle {
 }
 
 func (r *room) describeFullness(w want, taken placement.Mask, onDemand bool) *obstacle {
+	if r.reserved != 0 {
+		return errKept
+	}
 	if !onDemand {
 		var names []string
 		for _, in := range r.instances {

@@ -63,6 +63,9 @@ func (r *room) softGrant(p pool, w want, free int) (Grant, *obstacle) {
 	switch {
 	case footprint <= p.overheadMiB:
 		return Grant{}, blocked("needs %s for a context alone, which leaves nothing of so small a share", share.FormatSize(p.overheadMiB))
+	case w.Share.MemoryMiB > r.maxSoftMiB() && footprint <= p.capacityMiB:
+		return Grant{}, blocked("shares out at most %s at once, by max_fraction: more is a whole card in disguise, so ask for whole",
+			share.FormatSize(r.maxSoftMiB()))
 	case footprint > free && free == p.capacityMiB:
 		return Grant{}, blocked("has only %s usable", share.FormatSize(free-p.overheadMiB))
 	case footprint > free:
@@ -240,10 +243,19 @@ func (mpsSharing) crowded(r *room, grant Grant) bool {
 func (r *room) largestSoftShare(w want) int {
 	onCard := r.mpsPool(r.UUID, r.facts.UsableMiB, 1)
 	for _, p := range []pool{onCard, r.timeslicePool()} {
-		w.Share = share.Share{MemoryMiB: r.free(p) - p.overheadMiB}
+		w.Share = share.Share{MemoryMiB: min(r.free(p)-p.overheadMiB, r.maxSoftMiB())}
 		if offers, _ := r.offersOf(p.isolation, w); w.Share.MemoryMiB > 0 && len(offers) > 0 {
 			return w.Share.MemoryMiB
 		}
 	}
 	return 0
+}
+
+// maxSoftMiB is max_fraction of the card's nominal memory. A vGPU is a part of a card already.
+func (c *card) maxSoftMiB() int {
+	if c.facts.VGPU {
+		return c.facts.MemoryMiB
+	}
+	nominal := (c.facts.MemoryMiB + 2047) / 2048 * 2048 // a 24 GB card reports 22.5 GiB
+	return int(c.config.Policy.MaxFraction * float64(nominal))
 }

@@ -98,25 +98,17 @@ type Renew struct {
 func (e Renew) apply(l *Ledger) {
 	le, refusal := l.live(e.ID, e.Caller)
 	if refusal == nil {
-		refusal = l.checkTTL(e.TTL)
+		refusal = l.checkTTL(e.TTL, le.Class)
 	}
 	if refusal != nil {
 		l.deny(e.Ticket, refusal)
 		return
 	}
-	if ttl := cmp.Or(e.TTL, min(le.TTL, l.config.Policy.MaxTTL.Duration)); ttl > 0 {
+	if ttl := cmp.Or(e.TTL, min(le.TTL, l.maxTTL(le.Class))); ttl > 0 {
 		le.TTL, le.Expires, le.Warned, le.dirty = ttl, l.now.Add(ttl), false, true
 		l.notify("renewed", le, fmt.Sprintf("renewed for %s by %s", share.FormatDuration(ttl), e.Caller.Name))
 	}
 	l.reply(e.Ticket, l.viewOf(le))
-}
-
-func (l *Ledger) checkTTL(ttl time.Duration) *Refusal {
-	if limit := l.config.Policy.MaxTTL; ttl > limit.Duration {
-		return refuse(ReasonTTLTooLong, "a hold of %s is longer than max_ttl, %s\nask for --ttl %s or less, and renew it",
-			share.FormatDuration(ttl), limit, limit)
-	}
-	return nil
 }
 
 func (l *Ledger) watchExpiry(le *lease) {

@@ -141,6 +141,9 @@ func (l *Ledger) warnings() []Warning {
 	if l.configProblem != "" {
 		all = append(all, Warning{"config_refused", l.configProblem + "; the last good configuration stays", -1})
 	}
+	if b := l.newBudget(); b != nil && b.common < -slack && l.hasCards() {
+		all = append(all, Warning{"guarantees_exceed_host", "the teams' guarantees add up to more GPUs than this host has", -1})
+	}
 	for _, override := range l.config.GPUs {
 		if len(l.cards) > 0 && l.host.Surveyed && !slices.ContainsFunc(l.cards, func(c *card) bool { return override.Matches(c.facts) }) {
 			all = append(all, Warning{"override_unused", "no card matches the override for " + strings.Join(override.Match, ", "), -1})

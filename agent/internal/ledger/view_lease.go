@@ -25,10 +25,12 @@ const (
 // LeaseView is a lease at one moment. It shares nothing that the ledger will change.
 type LeaseView struct {
 	Lease
-	State   State
-	Detail  string
-	Devices []DeviceView
-	Note    string // the last thing that was done to its processes
+	State     State
+	Detail    string
+	Devices   []DeviceView
+	Borrowing bool
+	Position  int    // in the queue
+	Note      string // the last thing that was done to its processes
 }
 
 // Nodes returns the device nodes of all of the lease's shares.
@@ -87,6 +89,13 @@ func (l *Ledger) LeaseOfRequest(uid int, requestID string) (LeaseView, bool) {
 	return LeaseView{}, false
 }
 
+// Queue returns the leases that wait for room.
+func (l *Ledger) Queue() []LeaseView {
+	views := l.viewsOf(slices.DeleteFunc(slices.Clone(l.leases), func(le *lease) bool { return len(le.holds) > 0 }))
+	slices.SortStableFunc(views, func(a, b LeaseView) int { return cmp.Compare(a.Position, b.Position) })
+	return views
+}
+
 // Leases returns the granted leases, oldest first.
 func (l *Ledger) Leases() []LeaseView {
 	return l.viewsOf(slices.DeleteFunc(slices.Clone(l.leases), func(le *lease) bool { return !le.granted }))
@@ -103,7 +112,10 @@ func (l *Ledger) viewsOf(leases []*lease) []LeaseView {
 func (l *Ledger) viewOf(le *lease) LeaseView {
 	view := LeaseView{Lease: le.record()}
 	view.State, view.Detail = l.stateOf(le)
-	view.Note = le.note
+	view.Note, view.Borrowing = le.note, le.borrowing
+	if view.State == StateQueued {
+		view.Position = l.requestOf(le).position
+	}
 	for _, h := range le.holds {
 		device := DeviceView{Grant: h.Grant, GPU: -1, Processes: h.processes}
 		if h.card != nil {
@@ -133,6 +145,9 @@ func (l *Ledger) stateOf(le *lease) (State, string) {
 		if sick := h.card.unfitness(); sick != "" {
 			return StateActive, fmt.Sprintf("GPU %d %s", h.card.facts.Index, sick)
 		}
+	}
+	if le.idleWarned {
+		return StateActive, "idle, and reclaimed soon"
 	}
 	if le.Warned {
 		return StateActive, "expires soon"

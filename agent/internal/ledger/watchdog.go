@@ -16,31 +16,32 @@ import (
 
 // Signal asks for a process to be signalled.
 type Signal struct {
-	Process gpu.Process
-	Signal  syscall.Signal
+	Process    gpu.Process
+	Signal     syscall.Signal
+	Checkpoint bool // a process that catches it still needs its GPU, to save its work
 }
 
 const killInterval = time.Second
 
-// stop sends a process TERM, and KILL from the end of the grace period on. With no grace there is only KILL.
+// stop sends a process TERM or the checkpoint signal, and KILL from the end of the grace period on. With no grace there is only KILL.
 // It is called for as long as the process is seen, and reports whether this is the first time.
-func (l *Ledger) stop(process gpu.Process, grace time.Duration) bool {
+func (l *Ledger) stop(process gpu.Process, grace time.Duration, checkpoint bool) bool {
 	killAt, known := l.dying[process.ID]
 	switch {
 	case process.UID < 0: // gone, or out of our sight
 		return false
 	case !known && grace > 0:
 		l.dying[process.ID] = l.now.Add(grace)
-		l.signal(process, syscall.SIGTERM)
+		first := Signal{Process: process, Signal: syscall.SIGTERM, Checkpoint: checkpoint}
+		if checkpoint {
+			first.Signal = syscall.Signal(l.config.Policy.CheckpointSignal)
+		}
+		l.out.Signals = append(l.out.Signals, first)
 	case !l.now.Before(killAt) || (grace == 0 && killAt.Sub(l.now) > killInterval):
 		l.dying[process.ID] = l.now.Add(killInterval)
-		l.signal(process, syscall.SIGKILL)
+		l.out.Signals = append(l.out.Signals, Signal{Process: process, Signal: syscall.SIGKILL})
 	}
 	return !known
-}
-
-func (l *Ledger) signal(process gpu.Process, signal syscall.Signal) {
-	l.out.Signals = append(l.out.Signals, Signal{Process: process, Signal: signal})
 }
 
 // police holds the processes on a card to their shares. It runs after each look.
@@ -58,7 +59,7 @@ func (l *Ledger) police(c *card) {
 		if i := slices.IndexFunc(l.leases, func(le *lease) bool { return le.fathered(process) }); i >= 0 {
 			l.condemn(l.leases[i], process, "trespass", fmt.Sprintf("it ran on GPU %d, outside its share; leave CUDA_VISIBLE_DEVICES as the lease sets it", c.facts.Index))
 		} else if l.config.Policy.Unleased == config.EndUnleased && !l.config.HandsOff && !process.Graphics {
-			if l.stop(process, l.config.Policy.GracePeriod.Duration) {
+			if l.stop(process, l.config.Policy.GracePeriod.Duration, false) {
 				l.notify("unleased", nil, fmt.Sprintf("ending %s (pid %d, user %s): it uses GPU %d without a lease", process.Command, process.PID, process.User, c.facts.Index))
 			}
 		}
@@ -91,7 +92,7 @@ func (l *Ledger) holdToLimit(h *hold) {
 }
 
 func (l *Ledger) condemn(le *lease, process gpu.Process, kind, why string) {
-	if l.stop(process, 0) {
+	if l.stop(process, 0, false) {
 		le.note = fmt.Sprintf("stopped %s (pid %d): %s", process.Command, process.PID, why)
 		l.notify(kind, le, le.note)
 	}

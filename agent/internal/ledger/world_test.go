@@ -33,6 +33,7 @@ type world struct {
 	leaseDisk, cardDisk map[string][]byte
 	replies             map[Ticket]Reply
 	notices             []Notice
+	history             []Notice
 	killed              []Signal
 }
 
@@ -42,6 +43,7 @@ type fakeCard struct {
 	order    Op
 	foreign  map[int]bool // by instance id
 	stubborn map[int]bool // by pid
+	activity map[int]float64
 }
 
 func a100Profiles() gpu.Profiles {
@@ -150,6 +152,7 @@ func (w *world) apply(event Event) {
 	for _, reply := range outcome.Replies {
 		w.replies[reply.Ticket] = reply
 	}
+	w.history = append(w.history, outcome.Changes.History...)
 	w.notices = append(w.notices, outcome.Notices...)
 	for _, signal := range outcome.Signals {
 		w.killed = append(w.killed, signal)

@@ -43,14 +43,15 @@ type Loop struct {
 	families family.Tracker
 
 	// Only Run's goroutine touches the rest.
-	ledger  *ledger.Ledger
-	store   *store.Store
-	devices *cdi.Registry
-	orders  map[string]chan<- ledger.Op
-	callers map[ledger.Ticket]chan<- ledger.Reply
-	pending ledger.Outcome // decided, but not yet stored or carried out
-	reads   []func()
-	diskErr error
+	ledger    *ledger.Ledger
+	store     *store.Store
+	devices   *cdi.Registry
+	orders    map[string]chan<- ledger.Op
+	callers   map[ledger.Ticket]chan<- ledger.Reply
+	pending   ledger.Outcome // decided, but not yet stored or carried out
+	reads     []func()
+	diskErr   error
+	appliedAt time.Time
 }
 
 // New returns a loop that is not running yet.
@@ -62,7 +63,7 @@ func New(book *ledger.Ledger, state *store.Store, host worker.Host) *Loop {
 	}
 	devices.WithdrawExcept(live)
 	l := &Loop{
-		host: host, devices: devices,
+		host: host, devices: devices, appliedAt: time.Now(),
 		inbox: make(chan func(), maxBatch), stopped: make(chan struct{}), ledger: book, store: state,
 		orders: map[string]chan<- ledger.Op{}, callers: map[ledger.Ticket]chan<- ledger.Reply{},
 	}
@@ -95,8 +96,14 @@ func (l *Loop) Run(ctx context.Context) {
 }
 
 func (l *Loop) apply(event ledger.Event) {
+	now := time.Now()
+	// The monotonic clock is not set, and stands still while the host is suspended.
+	if jump := now.Round(0).Sub(l.appliedAt.Round(0)) - now.Sub(l.appliedAt); jump.Abs() > 2*time.Second {
+		l.pending.Add(l.ledger.Apply(now.Round(0), ledger.ClockJump{By: jump}))
+	}
+	l.appliedAt = now
 	// Deadlines are stored as wall-clock times, so the monotonic reading is stripped.
-	l.pending.Add(l.ledger.Apply(time.Now().Round(0), event))
+	l.pending.Add(l.ledger.Apply(now.Round(0), event))
 }
 
 // flush stores what was decided, and only then acts on it. Changes that the disk refuses are tried again with the next ones.

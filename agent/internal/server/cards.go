@@ -25,12 +25,12 @@ func (s *service) drain(ctx context.Context, name string, on bool) (*fracgpuv1.G
 		return nil, err
 	}
 	name = strings.TrimSpace(name)
-	if _, err := s.loop.Call(ctx, func(ticket ledger.Ticket) ledger.Event {
+	if _, err := s.Loop.Call(ctx, func(ticket ledger.Ticket) ledger.Event {
 		return ledger.Drain{Ticket: ticket, Caller: callerOf(ctx), GPU: name, On: on}
 	}); err != nil {
 		return nil, err
 	}
-	host, err := loop.Read(ctx, s.loop, (*ledger.Ledger).Status)
+	host, err := loop.Read(ctx, s.Loop, (*ledger.Ledger).Status)
 	if err != nil {
 		return nil, err
 	}

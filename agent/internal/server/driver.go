@@ -10,15 +10,18 @@ import (
 )
 
 func (s *service) InstallDriver(ctx context.Context, request *fracgpuv1.InstallDriverRequest) (*fracgpuv1.InstallDriverResponse, error) {
-	refusal, err := loop.Read(ctx, s.loop, func(book *ledger.Ledger) *ledger.Refusal { return book.CheckAdmin(callerOf(ctx), "install a driver") })
+	refusal, err := loop.Read(ctx, s.Loop, func(book *ledger.Ledger) *ledger.Refusal { return book.CheckAdmin(callerOf(ctx), "install a driver") })
 	if err != nil {
 		return nil, err
 	} else if refusal != nil {
 		return nil, refusal
 	}
-	plan, err := s.driver.Install(ctx, request.GetDryRun())
+	plan, err := s.Driver.Install(ctx, request.GetDryRun())
 	if err != nil {
 		return nil, &ledger.Refusal{Reason: ledger.ReasonCannotInstall, Message: "cannot install the driver: " + err.Error()}
+	}
+	if !request.GetDryRun() && len(plan) > 0 {
+		s.Loop.Post(ledger.Note{Caller: callerOf(ctx), Kind: "driver_install", Message: "the driver's install was started by hand"})
 	}
 	return &fracgpuv1.InstallDriverResponse{Plan: plan}, nil
 }

@@ -3,6 +3,7 @@ package server
 import (
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
@@ -24,6 +25,10 @@ func leaseMessage(lease ledger.LeaseView, withSecrets bool) *fracgpuv1.Lease {
 		Id: lease.ID, Owner: lease.Owner.Name, OwnerUid: uint32(lease.Owner.UID), Name: lease.Name,
 		Share: lease.Spec.Share.String(), State: string(lease.State), Detail: lease.Detail,
 		CreatedAt: timestamp(lease.Created), ExpiresAt: timestamp(lease.Expires), EndReason: string(lease.End.Reason), Note: lease.Note,
+		Class: lease.Class, Team: lease.Team, Preemptible: lease.Terms.Preemptible, Borrowing: lease.Borrowing, QueuePosition: int32(lease.Position),
+	}
+	if lease.Terms.Idle > 0 {
+		message.Idle = durationpb.New(lease.Terms.Idle)
 	}
 	if lease.ID != "" {
 		message.CdiDevice = cdi.Name(lease.ID)
@@ -102,6 +107,6 @@ func cardMessage(card ledger.CardView) *fracgpuv1.Gpu {
 
 func eventMessage(notice ledger.Notice) *fracgpuv1.Event {
 	return &fracgpuv1.Event{
-		Time: timestamppb.New(notice.Time), Kind: notice.Kind, LeaseId: notice.Lease, Owner: notice.Owner.Name, Message: notice.Message,
+		Time: timestamppb.New(notice.Time), Kind: notice.Kind, LeaseId: notice.Lease, Owner: notice.Owner.Name, Message: notice.Message, Reason: notice.Reason,
 	}
 }

@@ -62,12 +62,15 @@ func toIsolation(text string) (ledger.Isolation, error) {
 
 func toAsk(request *fracgpuv1.CreateLeaseRequest) (ledger.Ask, error) {
 	wanted, err := share.Parse(request.GetShare())
-	if err != nil {
+	if err != nil && request.GetShare() != "" { // the ledger refuses a share with no memory figure by its rule
 		return ledger.Ask{}, invalid("%v", err)
 	}
 	isolation, isolationErr := toIsolation(request.GetIsolation())
 	ttl, ttlErr := toDuration("ttl", request.GetTtl())
+	idle, idleErr := toDuration("idle", request.GetIdle())
+	waitFor, waitErr := toDuration("wait", request.GetWaitTimeout())
 	ask := ledger.Ask{
+		Class: toID(request.GetClass()), Team: toID(request.GetTeam()), Idle: idle, Wait: request.GetWait() || waitFor > 0, WaitFor: waitFor,
 		Spec: ledger.Spec{
 			Share: wanted, Isolation: isolation, Count: max(int(request.GetCount()), 1),
 			GPU: strings.TrimSpace(request.GetGpu()), Model: strings.TrimSpace(request.GetModel()),
@@ -76,7 +79,7 @@ func toAsk(request *fracgpuv1.CreateLeaseRequest) (ledger.Ask, error) {
 		TTL: ttl, Name: request.GetName(), RequestID: request.GetRequestId(), DryRun: request.GetDryRun(),
 		Replicas: int(request.GetReplicas()), Bound: request.GetBindToCaller(),
 	}
-	return ask, cmp.Or(isolationErr, ttlErr,
+	return ask, cmp.Or(isolationErr, ttlErr, idleErr, waitErr, checkText("class", ask.Class), checkText("team", ask.Team),
 		checkRange("count", request.GetCount(), maxCount), checkRange("compute", request.GetComputePercent(), 100),
 		checkRange("replicas", request.GetReplicas(), maxCount),
 		checkText("gpu", ask.Spec.GPU), checkText("model", ask.Spec.Model),

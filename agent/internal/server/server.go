@@ -20,13 +20,12 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/loop"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
-	"github.com/fracgpu/fracgpu/internal/driver"
 )
 
 const maxMessageBytes = 64 << 10
 
 // New returns the server. Calls wait until ready is closed, so that none sees a host that is half discovered.
-func New(events *loop.Loop, drivers *driver.Manager, metricsAddress func() string, ready <-chan struct{}) *grpc.Server {
+func New(backend Backend, ready <-chan struct{}) *grpc.Server {
 	server := grpc.NewServer(
 		grpc.Creds(newPeerCredentials()),
 		grpc.MaxRecvMsgSize(maxMessageBytes),
@@ -39,7 +38,7 @@ func New(events *loop.Loop, drivers *driver.Manager, metricsAddress func() strin
 			response, err := handle(ctx, request)
 			return response, toStatus(err)
 		}))
-	fracgpuv1.RegisterLeaseServiceServer(server, &service{loop: events, driver: drivers, metricsAddress: metricsAddress})
+	fracgpuv1.RegisterLeaseServiceServer(server, &service{Backend: backend})
 	checks := health.NewServer()
 	checks.SetServingStatus(fracgpuv1.LeaseService_ServiceDesc.ServiceName, healthv1.HealthCheckResponse_SERVING)
 	healthv1.RegisterHealthServer(server, checks)
@@ -79,6 +78,7 @@ var codeOf = map[ledger.Reason]codes.Code{
 	ledger.ReasonNoRoom:     codes.ResourceExhausted,
 	ledger.ReasonCardInUse:  codes.ResourceExhausted,
 	ledger.ReasonNotReady:   codes.ResourceExhausted,
+	ledger.ReasonTooMany:    codes.ResourceExhausted,
 	ledger.ReasonNotAllowed: codes.PermissionDenied,
 	ledger.ReasonNotOwner:   codes.PermissionDenied,
 	ledger.ReasonNotFound:   codes.NotFound,

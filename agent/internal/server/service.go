@@ -10,15 +10,22 @@ import (
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/loop"
+	"github.com/fracgpu/fracgpu/agent/internal/store"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
 	"github.com/fracgpu/fracgpu/internal/driver"
 )
 
+// Backend is what the server stands in front of.
+type Backend struct {
+	Loop           *loop.Loop
+	Store          *store.Store
+	Driver         *driver.Manager
+	MetricsAddress func() string
+}
+
 type service struct {
 	fracgpuv1.UnimplementedLeaseServiceServer
-	loop           *loop.Loop
-	driver         *driver.Manager
-	metricsAddress func() string
+	Backend
 }
 
 func (s *service) CreateLease(ctx context.Context, request *fracgpuv1.CreateLeaseRequest) (*fracgpuv1.CreateLeaseResponse, error) {
@@ -27,7 +34,7 @@ func (s *service) CreateLease(ctx context.Context, request *fracgpuv1.CreateLeas
 		return nil, err
 	}
 	ask.Caller = callerOf(ctx)
-	leases, err := s.loop.Call(ctx, func(ticket ledger.Ticket) ledger.Event {
+	leases, err := s.Loop.Call(ctx, func(ticket ledger.Ticket) ledger.Event {
 		ask.Ticket = ticket
 		return ask
 	})
@@ -46,7 +53,7 @@ func (s *service) AttachLease(ctx context.Context, request *fracgpuv1.AttachLeas
 	if err := checkText("id", request.GetId()); err != nil {
 		return nil, err
 	}
-	leases, err := s.loop.Attach(ctx, callerOf(ctx), toID(request.GetId()))
+	leases, err := s.Loop.Attach(ctx, callerOf(ctx), toID(request.GetId()))
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +70,7 @@ func (s *service) GetLease(ctx context.Context, request *fracgpuv1.GetLeaseReque
 		return nil, err
 	}
 	caller := callerOf(ctx)
-	lease, err := loop.Read(ctx, s.loop, func(book *ledger.Ledger) *fracgpuv1.Lease {
+	lease, err := loop.Read(ctx, s.Loop, func(book *ledger.Ledger) *fracgpuv1.Lease {
 		view, found := book.LeaseOfRequest(caller.UID, request.GetRequestId())
 		if !found {
 			view, found = book.Lease(toID(request.GetId()))
@@ -81,11 +88,16 @@ func (s *service) GetLease(ctx context.Context, request *fracgpuv1.GetLeaseReque
 
 func (s *service) ListLeases(ctx context.Context, request *fracgpuv1.ListLeasesRequest) (*fracgpuv1.ListLeasesResponse, error) {
 	caller := callerOf(ctx)
-	return loop.Read(ctx, s.loop, func(book *ledger.Ledger) *fracgpuv1.ListLeasesResponse {
+	return loop.Read(ctx, s.Loop, func(book *ledger.Ledger) *fracgpuv1.ListLeasesResponse {
 		response := &fracgpuv1.ListLeasesResponse{}
 		for _, view := range book.Leases() {
 			if !request.GetMine() || view.Owner.UID == caller.UID {
 				response.Leases = append(response.Leases, shownTo(book, caller, view))
+			}
+		}
+		for _, view := range book.Queue() {
+			if !request.GetMine() || view.Owner.UID == caller.UID {
+				response.Queue = append(response.Queue, shownTo(book, caller, view))
 			}
 		}
 		return response
@@ -97,7 +109,7 @@ func (s *service) change(ctx context.Context, id string, event func(ledger.Ticke
 	if err := checkText("id", id); err != nil {
 		return nil, err
 	}
-	leases, err := s.loop.Call(ctx, func(ticket ledger.Ticket) ledger.Event { return event(ticket, callerOf(ctx), toID(id)) })
+	leases, err := s.Loop.Call(ctx, func(ticket ledger.Ticket) ledger.Event { return event(ticket, callerOf(ctx), toID(id)) })
 	if err != nil {
 		return nil, err
 	}
@@ -123,16 +135,16 @@ func (s *service) ReleaseLease(ctx context.Context, request *fracgpuv1.ReleaseLe
 }
 
 func (s *service) GetStatus(ctx context.Context, _ *fracgpuv1.GetStatusRequest) (*fracgpuv1.GetStatusResponse, error) {
-	s.loop.Refresh(ctx)
-	host, err := loop.Read(ctx, s.loop, (*ledger.Ledger).Status)
+	s.Loop.Refresh(ctx)
+	host, err := loop.Read(ctx, s.Loop, (*ledger.Ledger).Status)
 	message := statusMessage(host)
-	message.MetricsAddress = s.metricsAddress()
+	message.MetricsAddress = s.MetricsAddress()
 	return message, err
 }
 
 func (s *service) WatchEvents(request *fracgpuv1.WatchEventsRequest, stream grpc.ServerStreamingServer[fracgpuv1.WatchEventsResponse]) error {
 	id := toID(request.GetLeaseId())
-	notices, cancel := s.loop.Notices.Subscribe(func(notice ledger.Notice) bool { return id == "" || notice.Lease == id })
+	notices, cancel := s.Loop.Notices.Subscribe(func(notice ledger.Notice) bool { return id == "" || notice.Lease == id })
 	defer cancel()
 	if err := stream.SendHeader(nil); err != nil {
 		return err

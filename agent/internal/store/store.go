@@ -26,10 +26,11 @@ import (
 const format = 1
 
 var (
-	metaBucket  = []byte("meta")
-	leaseBucket = []byte("leases")
-	cardBucket  = []byte("cards")
-	formatKey   = []byte("format")
+	metaBucket    = []byte("meta")
+	leaseBucket   = []byte("leases")
+	cardBucket    = []byte("cards")
+	historyBucket = []byte("history")
+	formatKey     = []byte("format")
 )
 
 // Store is the open state. Only one process can have it.
@@ -96,7 +97,7 @@ func create(path string, dir *os.File) error {
 		return err
 	}
 	err = db.Update(func(tx *bolt.Tx) error {
-		for _, name := range [][]byte{metaBucket, leaseBucket, cardBucket} {
+		for _, name := range [][]byte{metaBucket, leaseBucket, cardBucket, historyBucket} {
 			if _, err := tx.CreateBucket(name); err != nil {
 				return err
 			}
@@ -165,6 +166,9 @@ func readGuarded(path string) (stored ledger.Stored, err error) {
 		if stored.Cards, err = readAll[ledger.CardRecord](tx, cardBucket); err != nil {
 			return err
 		}
+		if tx.Bucket(historyBucket) == nil {
+			return errors.New("it has no history")
+		}
 		return stored.Check()
 	})
 	return stored, err
@@ -232,7 +236,7 @@ func (s *Store) Commit(changes ledger.Changes) error {
 		for uuid, card := range changes.Cards {
 			errs = append(errs, put(tx.Bucket(cardBucket), []byte(uuid), card))
 		}
-		return errors.Join(errs...)
+		return errors.Join(append(errs, appendHistory(tx.Bucket(historyBucket), changes))...)
 	})
 }
 

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/internal/gpu"
@@ -185,10 +184,10 @@ func (w *Worker) isServer(process proc.ID) bool {
 	return false
 }
 
-// Send delivers a signal. An MPS client's work is taken off the card first if the signal is meant to end it.
+// Send delivers a signal. An MPS client's work is taken off the card first if the signal will end it.
 func (h Host) Send(signal ledger.Signal) {
 	process := signal.Process
-	if process.ViaMPS && (signal.Signal == syscall.SIGTERM || signal.Signal == syscall.SIGKILL) && process.Alive() {
+	if process.ViaMPS && process.Alive() && (!signal.Checkpoint || !process.Catches(signal.Signal)) {
 		daemon, err := mps.Adopt(h.mpsDir(process.Card, process.Device))
 		if err == nil {
 			err = daemon.Terminate(process.PID)

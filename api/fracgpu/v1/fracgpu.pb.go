@@ -53,7 +53,17 @@ type CreateLeaseRequest struct {
 	// The lease ends with the calling process, or with the one that attaches to it, and has no default ttl.
 	BindToCaller bool `protobuf:"varint,11,opt,name=bind_to_caller,json=bindToCaller,proto3" json:"bind_to_caller,omitempty"`
 	// How many such leases, all or none. 0 means 1.
-	Replicas      int32 `protobuf:"varint,12,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	Replicas int32 `protobuf:"varint,12,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	// Queue while there is no room or a cap is reached. Cancelling the call leaves the queue.
+	Wait bool `protobuf:"varint,13,opt,name=wait,proto3" json:"wait,omitempty"`
+	// Give up after so long, with NO_ROOM. Setting it implies wait.
+	WaitTimeout *durationpb.Duration `protobuf:"bytes,14,opt,name=wait_timeout,json=waitTimeout,proto3" json:"wait_timeout,omitempty"`
+	// "notebook", "batch" (the default), "production", "sensitive", or one of the host's own.
+	Class string `protobuf:"bytes,15,opt,name=class,proto3" json:"class,omitempty"`
+	// One of the caller's teams. The default is the first by name.
+	Team string `protobuf:"bytes,16,opt,name=team,proto3" json:"team,omitempty"`
+	// Reclaim the lease when it has been idle for so long.
+	Idle          *durationpb.Duration `protobuf:"bytes,17,opt,name=idle,proto3" json:"idle,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -170,6 +180,41 @@ func (x *CreateLeaseRequest) GetReplicas() int32 {
 		return x.Replicas
 	}
 	return 0
+}
+
+func (x *CreateLeaseRequest) GetWait() bool {
+	if x != nil {
+		return x.Wait
+	}
+	return false
+}
+
+func (x *CreateLeaseRequest) GetWaitTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.WaitTimeout
+	}
+	return nil
+}
+
+func (x *CreateLeaseRequest) GetClass() string {
+	if x != nil {
+		return x.Class
+	}
+	return ""
+}
+
+func (x *CreateLeaseRequest) GetTeam() string {
+	if x != nil {
+		return x.Team
+	}
+	return ""
+}
+
+func (x *CreateLeaseRequest) GetIdle() *durationpb.Duration {
+	if x != nil {
+		return x.Idle
+	}
+	return nil
 }
 
 type CreateLeaseResponse struct {
@@ -486,8 +531,10 @@ func (x *ListLeasesRequest) GetMine() bool {
 }
 
 type ListLeasesResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Leases        []*Lease               `protobuf:"bytes,1,rep,name=leases,proto3" json:"leases,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Leases []*Lease               `protobuf:"bytes,1,rep,name=leases,proto3" json:"leases,omitempty"`
+	// The requests that wait for room, in their turn.
+	Queue         []*Lease `protobuf:"bytes,2,rep,name=queue,proto3" json:"queue,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -525,6 +572,13 @@ func (*ListLeasesResponse) Descriptor() ([]byte, []int) {
 func (x *ListLeasesResponse) GetLeases() []*Lease {
 	if x != nil {
 		return x.Leases
+	}
+	return nil
+}
+
+func (x *ListLeasesResponse) GetQueue() []*Lease {
+	if x != nil {
+		return x.Queue
 	}
 	return nil
 }
@@ -1243,6 +1297,416 @@ func (x *Driver) GetInstanceType() string {
 	return ""
 }
 
+type ListHistoryRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only this lease's entries.
+	LeaseId string                 `protobuf:"bytes,1,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
+	Since   *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=since,proto3" json:"since,omitempty"`
+	// How many of the latest entries, 5000 at most. 0 means 100.
+	Limit         int32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListHistoryRequest) Reset() {
+	*x = ListHistoryRequest{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListHistoryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListHistoryRequest) ProtoMessage() {}
+
+func (x *ListHistoryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListHistoryRequest.ProtoReflect.Descriptor instead.
+func (*ListHistoryRequest) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *ListHistoryRequest) GetLeaseId() string {
+	if x != nil {
+		return x.LeaseId
+	}
+	return ""
+}
+
+func (x *ListHistoryRequest) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *ListHistoryRequest) GetLimit() int32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+type ListHistoryResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Events        []*Event               `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListHistoryResponse) Reset() {
+	*x = ListHistoryResponse{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListHistoryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListHistoryResponse) ProtoMessage() {}
+
+func (x *ListHistoryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListHistoryResponse.ProtoReflect.Descriptor instead.
+func (*ListHistoryResponse) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ListHistoryResponse) GetEvents() []*Event {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+type GetUsageRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The defaults are the last 30 days.
+	Since *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=since,proto3" json:"since,omitempty"`
+	Until *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=until,proto3" json:"until,omitempty"`
+	// Any of "user", "team" and "name". Empty means all three.
+	By            []string `protobuf:"bytes,3,rep,name=by,proto3" json:"by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetUsageRequest) Reset() {
+	*x = GetUsageRequest{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetUsageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetUsageRequest) ProtoMessage() {}
+
+func (x *GetUsageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetUsageRequest.ProtoReflect.Descriptor instead.
+func (*GetUsageRequest) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *GetUsageRequest) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *GetUsageRequest) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+func (x *GetUsageRequest) GetBy() []string {
+	if x != nil {
+		return x.By
+	}
+	return nil
+}
+
+type GetUsageResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Since *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=since,proto3" json:"since,omitempty"`
+	Until *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=until,proto3" json:"until,omitempty"`
+	// Largest first.
+	Rows []*UsageRow `protobuf:"bytes,3,rep,name=rows,proto3" json:"rows,omitempty"`
+	// On the latest 20 leases that were the wrong size.
+	Advice []*Advice `protobuf:"bytes,4,rep,name=advice,proto3" json:"advice,omitempty"`
+	// Whether the host has prices. A model without one costs nothing.
+	Priced        bool `protobuf:"varint,5,opt,name=priced,proto3" json:"priced,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetUsageResponse) Reset() {
+	*x = GetUsageResponse{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetUsageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetUsageResponse) ProtoMessage() {}
+
+func (x *GetUsageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetUsageResponse.ProtoReflect.Descriptor instead.
+func (*GetUsageResponse) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *GetUsageResponse) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *GetUsageResponse) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
+}
+
+func (x *GetUsageResponse) GetRows() []*UsageRow {
+	if x != nil {
+		return x.Rows
+	}
+	return nil
+}
+
+func (x *GetUsageResponse) GetAdvice() []*Advice {
+	if x != nil {
+		return x.Advice
+	}
+	return nil
+}
+
+func (x *GetUsageResponse) GetPriced() bool {
+	if x != nil {
+		return x.Priced
+	}
+	return false
+}
+
+// UsageRow is what one user, team and name held.
+type UsageRow struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	User     string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	Team     string                 `protobuf:"bytes,2,opt,name=team,proto3" json:"team,omitempty"`
+	Name     string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Leases   int32                  `protobuf:"varint,4,opt,name=leases,proto3" json:"leases,omitempty"`
+	GpuHours float64                `protobuf:"fixed64,5,opt,name=gpu_hours,json=gpuHours,proto3" json:"gpu_hours,omitempty"`
+	Cost     float64                `protobuf:"fixed64,6,opt,name=cost,proto3" json:"cost,omitempty"`
+	// Against a whole card for each share.
+	Saving        float64 `protobuf:"fixed64,7,opt,name=saving,proto3" json:"saving,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UsageRow) Reset() {
+	*x = UsageRow{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UsageRow) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UsageRow) ProtoMessage() {}
+
+func (x *UsageRow) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UsageRow.ProtoReflect.Descriptor instead.
+func (*UsageRow) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *UsageRow) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *UsageRow) GetTeam() string {
+	if x != nil {
+		return x.Team
+	}
+	return ""
+}
+
+func (x *UsageRow) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *UsageRow) GetLeases() int32 {
+	if x != nil {
+		return x.Leases
+	}
+	return 0
+}
+
+func (x *UsageRow) GetGpuHours() float64 {
+	if x != nil {
+		return x.GpuHours
+	}
+	return 0
+}
+
+func (x *UsageRow) GetCost() float64 {
+	if x != nil {
+		return x.Cost
+	}
+	return 0
+}
+
+func (x *UsageRow) GetSaving() float64 {
+	if x != nil {
+		return x.Saving
+	}
+	return 0
+}
+
+// Advice is a word on one lease's size.
+type Advice struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	LeaseId       string                 `protobuf:"bytes,1,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
+	User          string                 `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	Name          string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Message       string                 `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Advice) Reset() {
+	*x = Advice{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Advice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Advice) ProtoMessage() {}
+
+func (x *Advice) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Advice.ProtoReflect.Descriptor instead.
+func (*Advice) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *Advice) GetLeaseId() string {
+	if x != nil {
+		return x.LeaseId
+	}
+	return ""
+}
+
+func (x *Advice) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Advice) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Advice) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 type WatchEventsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only the events of this lease.
@@ -1253,7 +1717,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1265,7 +1729,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1278,7 +1742,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{21}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *WatchEventsRequest) GetLeaseId() string {
@@ -1297,7 +1761,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1309,7 +1773,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1322,7 +1786,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{22}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *WatchEventsResponse) GetEvent() *Event {
@@ -1356,19 +1820,29 @@ type Lease struct {
 	// Only its owner and admins see it.
 	RequestId string     `protobuf:"bytes,12,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	Processes []*Process `protobuf:"bytes,13,rep,name=processes,proto3" json:"processes,omitempty"`
-	// Once it is ending: "released", "expired", "abandoned" or "finished".
+	// Once it is ending: "released", "expired", "abandoned", "finished", "idle" or "preempted".
 	EndReason string `protobuf:"bytes,14,opt,name=end_reason,json=endReason,proto3" json:"end_reason,omitempty"`
 	// What a container runtime takes as a device: "fracgpu.io/lease=ID".
 	CdiDevice string `protobuf:"bytes,15,opt,name=cdi_device,json=cdiDevice,proto3" json:"cdi_device,omitempty"`
 	// For people: the last thing that was done to its processes, such as stopping one that was over the limit.
-	Note          string `protobuf:"bytes,16,opt,name=note,proto3" json:"note,omitempty"`
+	Note  string `protobuf:"bytes,16,opt,name=note,proto3" json:"note,omitempty"`
+	Class string `protobuf:"bytes,17,opt,name=class,proto3" json:"class,omitempty"`
+	Team  string `protobuf:"bytes,18,opt,name=team,proto3" json:"team,omitempty"`
+	// Unset when it is never reclaimed as idle.
+	Idle *durationpb.Duration `protobuf:"bytes,19,opt,name=idle,proto3" json:"idle,omitempty"`
+	// It is preempted if it borrows and the lender asks.
+	Preemptible bool `protobuf:"varint,20,opt,name=preemptible,proto3" json:"preemptible,omitempty"`
+	// It holds room that is guaranteed to another team.
+	Borrowing bool `protobuf:"varint,21,opt,name=borrowing,proto3" json:"borrowing,omitempty"`
+	// From 1, while it is queued.
+	QueuePosition int32 `protobuf:"varint,22,opt,name=queue_position,json=queuePosition,proto3" json:"queue_position,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1380,7 +1854,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1393,7 +1867,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{23}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Lease) GetId() string {
@@ -1508,6 +1982,48 @@ func (x *Lease) GetNote() string {
 	return ""
 }
 
+func (x *Lease) GetClass() string {
+	if x != nil {
+		return x.Class
+	}
+	return ""
+}
+
+func (x *Lease) GetTeam() string {
+	if x != nil {
+		return x.Team
+	}
+	return ""
+}
+
+func (x *Lease) GetIdle() *durationpb.Duration {
+	if x != nil {
+		return x.Idle
+	}
+	return nil
+}
+
+func (x *Lease) GetPreemptible() bool {
+	if x != nil {
+		return x.Preemptible
+	}
+	return false
+}
+
+func (x *Lease) GetBorrowing() bool {
+	if x != nil {
+		return x.Borrowing
+	}
+	return false
+}
+
+func (x *Lease) GetQueuePosition() int32 {
+	if x != nil {
+		return x.QueuePosition
+	}
+	return 0
+}
+
 // Device is one share of a lease.
 type Device struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1538,7 +2054,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[24]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1550,7 +2066,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[24]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1563,7 +2079,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{24}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Device) GetGpu() int32 {
@@ -1663,7 +2179,7 @@ type Process struct {
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[25]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1675,7 +2191,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[25]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1688,7 +2204,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{25}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Process) GetPid() int32 {
@@ -1761,7 +2277,7 @@ type Gpu struct {
 
 func (x *Gpu) Reset() {
 	*x = Gpu{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1773,7 +2289,7 @@ func (x *Gpu) String() string {
 func (*Gpu) ProtoMessage() {}
 
 func (x *Gpu) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1786,7 +2302,7 @@ func (x *Gpu) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
 func (*Gpu) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{26}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Gpu) GetIndex() int32 {
@@ -1964,7 +2480,7 @@ type Profile struct {
 
 func (x *Profile) Reset() {
 	*x = Profile{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[27]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1976,7 +2492,7 @@ func (x *Profile) String() string {
 func (*Profile) ProtoMessage() {}
 
 func (x *Profile) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[27]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1989,7 +2505,7 @@ func (x *Profile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Profile.ProtoReflect.Descriptor instead.
 func (*Profile) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{27}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Profile) GetName() string {
@@ -2039,7 +2555,7 @@ type Instance struct {
 
 func (x *Instance) Reset() {
 	*x = Instance{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[28]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2051,7 +2567,7 @@ func (x *Instance) String() string {
 func (*Instance) ProtoMessage() {}
 
 func (x *Instance) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[28]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2064,7 +2580,7 @@ func (x *Instance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Instance.ProtoReflect.Descriptor instead.
 func (*Instance) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{28}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Instance) GetProfile() string {
@@ -2123,7 +2639,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[29]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2135,7 +2651,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[29]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2148,7 +2664,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{29}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Warning) GetCode() string {
@@ -2177,17 +2693,19 @@ type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
 	// Such as "granted", "refused", "renewed", "expiring", "ending", "ended" or "restored".
-	Kind          string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
-	LeaseId       string `protobuf:"bytes,3,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
-	Owner         string `protobuf:"bytes,4,opt,name=owner,proto3" json:"owner,omitempty"`
-	Message       string `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
+	Kind    string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	LeaseId string `protobuf:"bytes,3,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
+	Owner   string `protobuf:"bytes,4,opt,name=owner,proto3" json:"owner,omitempty"`
+	Message string `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
+	// Of a refusal, or of an end.
+	Reason        string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[30]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2199,7 +2717,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[30]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2212,7 +2730,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{30}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -2250,12 +2768,19 @@ func (x *Event) GetMessage() string {
 	return ""
 }
 
+func (x *Event) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 var File_fracgpu_v1_fracgpu_proto protoreflect.FileDescriptor
 
 const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\n" +
 	"\x18fracgpu/v1/fracgpu.proto\x12\n" +
-	"fracgpu.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xea\x02\n" +
+	"fracgpu.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x95\x04\n" +
 	"\x12CreateLeaseRequest\x12\x14\n" +
 	"\x05share\x18\x01 \x01(\tR\x05share\x12\x1c\n" +
 	"\tisolation\x18\x02 \x01(\tR\tisolation\x12\x14\n" +
@@ -2270,7 +2795,12 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\adry_run\x18\n" +
 	" \x01(\bR\x06dryRun\x12$\n" +
 	"\x0ebind_to_caller\x18\v \x01(\bR\fbindToCaller\x12\x1a\n" +
-	"\breplicas\x18\f \x01(\x05R\breplicas\"i\n" +
+	"\breplicas\x18\f \x01(\x05R\breplicas\x12\x12\n" +
+	"\x04wait\x18\r \x01(\bR\x04wait\x12<\n" +
+	"\fwait_timeout\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\vwaitTimeout\x12\x14\n" +
+	"\x05class\x18\x0f \x01(\tR\x05class\x12\x12\n" +
+	"\x04team\x18\x10 \x01(\tR\x04team\x12-\n" +
+	"\x04idle\x18\x11 \x01(\v2\x19.google.protobuf.DurationR\x04idle\"i\n" +
 	"\x13CreateLeaseResponse\x12'\n" +
 	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\x12)\n" +
 	"\x06leases\x18\x02 \x03(\v2\x11.fracgpu.v1.LeaseR\x06leases\"$\n" +
@@ -2286,9 +2816,10 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x10GetLeaseResponse\x12'\n" +
 	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\"'\n" +
 	"\x11ListLeasesRequest\x12\x12\n" +
-	"\x04mine\x18\x01 \x01(\bR\x04mine\"?\n" +
+	"\x04mine\x18\x01 \x01(\bR\x04mine\"h\n" +
 	"\x12ListLeasesResponse\x12)\n" +
-	"\x06leases\x18\x01 \x03(\v2\x11.fracgpu.v1.LeaseR\x06leases\"P\n" +
+	"\x06leases\x18\x01 \x03(\v2\x11.fracgpu.v1.LeaseR\x06leases\x12'\n" +
+	"\x05queue\x18\x02 \x03(\v2\x11.fracgpu.v1.LeaseR\x05queue\"P\n" +
 	"\x11RenewLeaseRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"=\n" +
@@ -2331,11 +2862,40 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\blog_file\x18\b \x01(\tR\alogFile\x12\x14\n" +
 	"\x05cloud\x18\t \x01(\tR\x05cloud\x12#\n" +
 	"\rinstance_type\x18\n" +
-	" \x01(\tR\finstanceType\"/\n" +
+	" \x01(\tR\finstanceType\"w\n" +
+	"\x12ListHistoryRequest\x12\x19\n" +
+	"\blease_id\x18\x01 \x01(\tR\aleaseId\x120\n" +
+	"\x05since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x14\n" +
+	"\x05limit\x18\x03 \x01(\x05R\x05limit\"@\n" +
+	"\x13ListHistoryResponse\x12)\n" +
+	"\x06events\x18\x01 \x03(\v2\x11.fracgpu.v1.EventR\x06events\"\x85\x01\n" +
+	"\x0fGetUsageRequest\x120\n" +
+	"\x05since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
+	"\x05until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12\x0e\n" +
+	"\x02by\x18\x03 \x03(\tR\x02by\"\xe4\x01\n" +
+	"\x10GetUsageResponse\x120\n" +
+	"\x05since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
+	"\x05until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12(\n" +
+	"\x04rows\x18\x03 \x03(\v2\x14.fracgpu.v1.UsageRowR\x04rows\x12*\n" +
+	"\x06advice\x18\x04 \x03(\v2\x12.fracgpu.v1.AdviceR\x06advice\x12\x16\n" +
+	"\x06priced\x18\x05 \x01(\bR\x06priced\"\xa7\x01\n" +
+	"\bUsageRow\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\tR\x04user\x12\x12\n" +
+	"\x04team\x18\x02 \x01(\tR\x04team\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x16\n" +
+	"\x06leases\x18\x04 \x01(\x05R\x06leases\x12\x1b\n" +
+	"\tgpu_hours\x18\x05 \x01(\x01R\bgpuHours\x12\x12\n" +
+	"\x04cost\x18\x06 \x01(\x01R\x04cost\x12\x16\n" +
+	"\x06saving\x18\a \x01(\x01R\x06saving\"e\n" +
+	"\x06Advice\x12\x19\n" +
+	"\blease_id\x18\x01 \x01(\tR\aleaseId\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x18\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\"/\n" +
 	"\x12WatchEventsRequest\x12\x19\n" +
 	"\blease_id\x18\x01 \x01(\tR\aleaseId\">\n" +
 	"\x13WatchEventsResponse\x12'\n" +
-	"\x05event\x18\x01 \x01(\v2\x11.fracgpu.v1.EventR\x05event\"\xd0\x04\n" +
+	"\x05event\x18\x01 \x01(\v2\x11.fracgpu.v1.EventR\x05event\"\x90\x06\n" +
 	"\x05Lease\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x1b\n" +
@@ -2358,7 +2918,13 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"end_reason\x18\x0e \x01(\tR\tendReason\x12\x1d\n" +
 	"\n" +
 	"cdi_device\x18\x0f \x01(\tR\tcdiDevice\x12\x12\n" +
-	"\x04note\x18\x10 \x01(\tR\x04note\x1a6\n" +
+	"\x04note\x18\x10 \x01(\tR\x04note\x12\x14\n" +
+	"\x05class\x18\x11 \x01(\tR\x05class\x12\x12\n" +
+	"\x04team\x18\x12 \x01(\tR\x04team\x12-\n" +
+	"\x04idle\x18\x13 \x01(\v2\x19.google.protobuf.DurationR\x04idle\x12 \n" +
+	"\vpreemptible\x18\x14 \x01(\bR\vpreemptible\x12\x1c\n" +
+	"\tborrowing\x18\x15 \x01(\bR\tborrowing\x12%\n" +
+	"\x0equeue_position\x18\x16 \x01(\x05R\rqueuePosition\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x86\x03\n" +
@@ -2435,13 +3001,14 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\aWarning\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x10\n" +
-	"\x03gpu\x18\x03 \x01(\x05R\x03gpu\"\x96\x01\n" +
+	"\x03gpu\x18\x03 \x01(\x05R\x03gpu\"\xae\x01\n" +
 	"\x05Event\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x19\n" +
 	"\blease_id\x18\x03 \x01(\tR\aleaseId\x12\x14\n" +
 	"\x05owner\x18\x04 \x01(\tR\x05owner\x12\x18\n" +
-	"\amessage\x18\x05 \x01(\tR\amessage2\xe5\x06\n" +
+	"\amessage\x18\x05 \x01(\tR\amessage\x12\x16\n" +
+	"\x06reason\x18\x06 \x01(\tR\x06reason2\xfc\a\n" +
 	"\fLeaseService\x12N\n" +
 	"\vCreateLease\x12\x1e.fracgpu.v1.CreateLeaseRequest\x1a\x1f.fracgpu.v1.CreateLeaseResponse\x12N\n" +
 	"\vAttachLease\x12\x1e.fracgpu.v1.AttachLeaseRequest\x1a\x1f.fracgpu.v1.AttachLeaseResponse\x12E\n" +
@@ -2451,7 +3018,9 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\n" +
 	"RenewLease\x12\x1d.fracgpu.v1.RenewLeaseRequest\x1a\x1e.fracgpu.v1.RenewLeaseResponse\x12Q\n" +
 	"\fReleaseLease\x12\x1f.fracgpu.v1.ReleaseLeaseRequest\x1a .fracgpu.v1.ReleaseLeaseResponse\x12H\n" +
-	"\tGetStatus\x12\x1c.fracgpu.v1.GetStatusRequest\x1a\x1d.fracgpu.v1.GetStatusResponse\x12E\n" +
+	"\tGetStatus\x12\x1c.fracgpu.v1.GetStatusRequest\x1a\x1d.fracgpu.v1.GetStatusResponse\x12N\n" +
+	"\vListHistory\x12\x1e.fracgpu.v1.ListHistoryRequest\x1a\x1f.fracgpu.v1.ListHistoryResponse\x12E\n" +
+	"\bGetUsage\x12\x1b.fracgpu.v1.GetUsageRequest\x1a\x1c.fracgpu.v1.GetUsageResponse\x12E\n" +
 	"\bDrainGpu\x12\x1b.fracgpu.v1.DrainGpuRequest\x1a\x1c.fracgpu.v1.DrainGpuResponse\x12H\n" +
 	"\tResumeGpu\x12\x1c.fracgpu.v1.ResumeGpuRequest\x1a\x1d.fracgpu.v1.ResumeGpuResponse\x12T\n" +
 	"\rInstallDriver\x12 .fracgpu.v1.InstallDriverRequest\x1a!.fracgpu.v1.InstallDriverResponse\x12P\n" +
@@ -2469,7 +3038,7 @@ func file_fracgpu_v1_fracgpu_proto_rawDescGZIP() []byte {
 	return file_fracgpu_v1_fracgpu_proto_rawDescData
 }
 
-var file_fracgpu_v1_fracgpu_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_fracgpu_v1_fracgpu_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_fracgpu_v1_fracgpu_proto_goTypes = []any{
 	(*CreateLeaseRequest)(nil),    // 0: fracgpu.v1.CreateLeaseRequest
 	(*CreateLeaseResponse)(nil),   // 1: fracgpu.v1.CreateLeaseResponse
@@ -2492,73 +3061,95 @@ var file_fracgpu_v1_fracgpu_proto_goTypes = []any{
 	(*InstallDriverRequest)(nil),  // 18: fracgpu.v1.InstallDriverRequest
 	(*InstallDriverResponse)(nil), // 19: fracgpu.v1.InstallDriverResponse
 	(*Driver)(nil),                // 20: fracgpu.v1.Driver
-	(*WatchEventsRequest)(nil),    // 21: fracgpu.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),   // 22: fracgpu.v1.WatchEventsResponse
-	(*Lease)(nil),                 // 23: fracgpu.v1.Lease
-	(*Device)(nil),                // 24: fracgpu.v1.Device
-	(*Process)(nil),               // 25: fracgpu.v1.Process
-	(*Gpu)(nil),                   // 26: fracgpu.v1.Gpu
-	(*Profile)(nil),               // 27: fracgpu.v1.Profile
-	(*Instance)(nil),              // 28: fracgpu.v1.Instance
-	(*Warning)(nil),               // 29: fracgpu.v1.Warning
-	(*Event)(nil),                 // 30: fracgpu.v1.Event
-	nil,                           // 31: fracgpu.v1.Lease.EnvEntry
-	(*durationpb.Duration)(nil),   // 32: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
+	(*ListHistoryRequest)(nil),    // 21: fracgpu.v1.ListHistoryRequest
+	(*ListHistoryResponse)(nil),   // 22: fracgpu.v1.ListHistoryResponse
+	(*GetUsageRequest)(nil),       // 23: fracgpu.v1.GetUsageRequest
+	(*GetUsageResponse)(nil),      // 24: fracgpu.v1.GetUsageResponse
+	(*UsageRow)(nil),              // 25: fracgpu.v1.UsageRow
+	(*Advice)(nil),                // 26: fracgpu.v1.Advice
+	(*WatchEventsRequest)(nil),    // 27: fracgpu.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),   // 28: fracgpu.v1.WatchEventsResponse
+	(*Lease)(nil),                 // 29: fracgpu.v1.Lease
+	(*Device)(nil),                // 30: fracgpu.v1.Device
+	(*Process)(nil),               // 31: fracgpu.v1.Process
+	(*Gpu)(nil),                   // 32: fracgpu.v1.Gpu
+	(*Profile)(nil),               // 33: fracgpu.v1.Profile
+	(*Instance)(nil),              // 34: fracgpu.v1.Instance
+	(*Warning)(nil),               // 35: fracgpu.v1.Warning
+	(*Event)(nil),                 // 36: fracgpu.v1.Event
+	nil,                           // 37: fracgpu.v1.Lease.EnvEntry
+	(*durationpb.Duration)(nil),   // 38: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 39: google.protobuf.Timestamp
 }
 var file_fracgpu_v1_fracgpu_proto_depIdxs = []int32{
-	32, // 0: fracgpu.v1.CreateLeaseRequest.ttl:type_name -> google.protobuf.Duration
-	23, // 1: fracgpu.v1.CreateLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	23, // 2: fracgpu.v1.CreateLeaseResponse.leases:type_name -> fracgpu.v1.Lease
-	23, // 3: fracgpu.v1.AttachLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	23, // 4: fracgpu.v1.GetLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	23, // 5: fracgpu.v1.ListLeasesResponse.leases:type_name -> fracgpu.v1.Lease
-	32, // 6: fracgpu.v1.RenewLeaseRequest.ttl:type_name -> google.protobuf.Duration
-	23, // 7: fracgpu.v1.RenewLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	23, // 8: fracgpu.v1.ReleaseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	26, // 9: fracgpu.v1.GetStatusResponse.gpus:type_name -> fracgpu.v1.Gpu
-	29, // 10: fracgpu.v1.GetStatusResponse.warnings:type_name -> fracgpu.v1.Warning
-	20, // 11: fracgpu.v1.GetStatusResponse.driver:type_name -> fracgpu.v1.Driver
-	26, // 12: fracgpu.v1.DrainGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
-	26, // 13: fracgpu.v1.ResumeGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
-	33, // 14: fracgpu.v1.Driver.retry_at:type_name -> google.protobuf.Timestamp
-	30, // 15: fracgpu.v1.WatchEventsResponse.event:type_name -> fracgpu.v1.Event
-	33, // 16: fracgpu.v1.Lease.created_at:type_name -> google.protobuf.Timestamp
-	33, // 17: fracgpu.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
-	24, // 18: fracgpu.v1.Lease.devices:type_name -> fracgpu.v1.Device
-	31, // 19: fracgpu.v1.Lease.env:type_name -> fracgpu.v1.Lease.EnvEntry
-	25, // 20: fracgpu.v1.Lease.processes:type_name -> fracgpu.v1.Process
-	27, // 21: fracgpu.v1.Gpu.profiles:type_name -> fracgpu.v1.Profile
-	28, // 22: fracgpu.v1.Gpu.instances:type_name -> fracgpu.v1.Instance
-	25, // 23: fracgpu.v1.Gpu.unleased_processes:type_name -> fracgpu.v1.Process
-	33, // 24: fracgpu.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 25: fracgpu.v1.LeaseService.CreateLease:input_type -> fracgpu.v1.CreateLeaseRequest
-	2,  // 26: fracgpu.v1.LeaseService.AttachLease:input_type -> fracgpu.v1.AttachLeaseRequest
-	4,  // 27: fracgpu.v1.LeaseService.GetLease:input_type -> fracgpu.v1.GetLeaseRequest
-	6,  // 28: fracgpu.v1.LeaseService.ListLeases:input_type -> fracgpu.v1.ListLeasesRequest
-	8,  // 29: fracgpu.v1.LeaseService.RenewLease:input_type -> fracgpu.v1.RenewLeaseRequest
-	10, // 30: fracgpu.v1.LeaseService.ReleaseLease:input_type -> fracgpu.v1.ReleaseLeaseRequest
-	12, // 31: fracgpu.v1.LeaseService.GetStatus:input_type -> fracgpu.v1.GetStatusRequest
-	14, // 32: fracgpu.v1.LeaseService.DrainGpu:input_type -> fracgpu.v1.DrainGpuRequest
-	16, // 33: fracgpu.v1.LeaseService.ResumeGpu:input_type -> fracgpu.v1.ResumeGpuRequest
-	18, // 34: fracgpu.v1.LeaseService.InstallDriver:input_type -> fracgpu.v1.InstallDriverRequest
-	21, // 35: fracgpu.v1.LeaseService.WatchEvents:input_type -> fracgpu.v1.WatchEventsRequest
-	1,  // 36: fracgpu.v1.LeaseService.CreateLease:output_type -> fracgpu.v1.CreateLeaseResponse
-	3,  // 37: fracgpu.v1.LeaseService.AttachLease:output_type -> fracgpu.v1.AttachLeaseResponse
-	5,  // 38: fracgpu.v1.LeaseService.GetLease:output_type -> fracgpu.v1.GetLeaseResponse
-	7,  // 39: fracgpu.v1.LeaseService.ListLeases:output_type -> fracgpu.v1.ListLeasesResponse
-	9,  // 40: fracgpu.v1.LeaseService.RenewLease:output_type -> fracgpu.v1.RenewLeaseResponse
-	11, // 41: fracgpu.v1.LeaseService.ReleaseLease:output_type -> fracgpu.v1.ReleaseLeaseResponse
-	13, // 42: fracgpu.v1.LeaseService.GetStatus:output_type -> fracgpu.v1.GetStatusResponse
-	15, // 43: fracgpu.v1.LeaseService.DrainGpu:output_type -> fracgpu.v1.DrainGpuResponse
-	17, // 44: fracgpu.v1.LeaseService.ResumeGpu:output_type -> fracgpu.v1.ResumeGpuResponse
-	19, // 45: fracgpu.v1.LeaseService.InstallDriver:output_type -> fracgpu.v1.InstallDriverResponse
-	22, // 46: fracgpu.v1.LeaseService.WatchEvents:output_type -> fracgpu.v1.WatchEventsResponse
-	36, // [36:47] is the sub-list for method output_type
-	25, // [25:36] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	38, // 0: fracgpu.v1.CreateLeaseRequest.ttl:type_name -> google.protobuf.Duration
+	38, // 1: fracgpu.v1.CreateLeaseRequest.wait_timeout:type_name -> google.protobuf.Duration
+	38, // 2: fracgpu.v1.CreateLeaseRequest.idle:type_name -> google.protobuf.Duration
+	29, // 3: fracgpu.v1.CreateLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	29, // 4: fracgpu.v1.CreateLeaseResponse.leases:type_name -> fracgpu.v1.Lease
+	29, // 5: fracgpu.v1.AttachLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	29, // 6: fracgpu.v1.GetLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	29, // 7: fracgpu.v1.ListLeasesResponse.leases:type_name -> fracgpu.v1.Lease
+	29, // 8: fracgpu.v1.ListLeasesResponse.queue:type_name -> fracgpu.v1.Lease
+	38, // 9: fracgpu.v1.RenewLeaseRequest.ttl:type_name -> google.protobuf.Duration
+	29, // 10: fracgpu.v1.RenewLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	29, // 11: fracgpu.v1.ReleaseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	32, // 12: fracgpu.v1.GetStatusResponse.gpus:type_name -> fracgpu.v1.Gpu
+	35, // 13: fracgpu.v1.GetStatusResponse.warnings:type_name -> fracgpu.v1.Warning
+	20, // 14: fracgpu.v1.GetStatusResponse.driver:type_name -> fracgpu.v1.Driver
+	32, // 15: fracgpu.v1.DrainGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	32, // 16: fracgpu.v1.ResumeGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	39, // 17: fracgpu.v1.Driver.retry_at:type_name -> google.protobuf.Timestamp
+	39, // 18: fracgpu.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
+	36, // 19: fracgpu.v1.ListHistoryResponse.events:type_name -> fracgpu.v1.Event
+	39, // 20: fracgpu.v1.GetUsageRequest.since:type_name -> google.protobuf.Timestamp
+	39, // 21: fracgpu.v1.GetUsageRequest.until:type_name -> google.protobuf.Timestamp
+	39, // 22: fracgpu.v1.GetUsageResponse.since:type_name -> google.protobuf.Timestamp
+	39, // 23: fracgpu.v1.GetUsageResponse.until:type_name -> google.protobuf.Timestamp
+	25, // 24: fracgpu.v1.GetUsageResponse.rows:type_name -> fracgpu.v1.UsageRow
+	26, // 25: fracgpu.v1.GetUsageResponse.advice:type_name -> fracgpu.v1.Advice
+	36, // 26: fracgpu.v1.WatchEventsResponse.event:type_name -> fracgpu.v1.Event
+	39, // 27: fracgpu.v1.Lease.created_at:type_name -> google.protobuf.Timestamp
+	39, // 28: fracgpu.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
+	30, // 29: fracgpu.v1.Lease.devices:type_name -> fracgpu.v1.Device
+	37, // 30: fracgpu.v1.Lease.env:type_name -> fracgpu.v1.Lease.EnvEntry
+	31, // 31: fracgpu.v1.Lease.processes:type_name -> fracgpu.v1.Process
+	38, // 32: fracgpu.v1.Lease.idle:type_name -> google.protobuf.Duration
+	33, // 33: fracgpu.v1.Gpu.profiles:type_name -> fracgpu.v1.Profile
+	34, // 34: fracgpu.v1.Gpu.instances:type_name -> fracgpu.v1.Instance
+	31, // 35: fracgpu.v1.Gpu.unleased_processes:type_name -> fracgpu.v1.Process
+	39, // 36: fracgpu.v1.Event.time:type_name -> google.protobuf.Timestamp
+	0,  // 37: fracgpu.v1.LeaseService.CreateLease:input_type -> fracgpu.v1.CreateLeaseRequest
+	2,  // 38: fracgpu.v1.LeaseService.AttachLease:input_type -> fracgpu.v1.AttachLeaseRequest
+	4,  // 39: fracgpu.v1.LeaseService.GetLease:input_type -> fracgpu.v1.GetLeaseRequest
+	6,  // 40: fracgpu.v1.LeaseService.ListLeases:input_type -> fracgpu.v1.ListLeasesRequest
+	8,  // 41: fracgpu.v1.LeaseService.RenewLease:input_type -> fracgpu.v1.RenewLeaseRequest
+	10, // 42: fracgpu.v1.LeaseService.ReleaseLease:input_type -> fracgpu.v1.ReleaseLeaseRequest
+	12, // 43: fracgpu.v1.LeaseService.GetStatus:input_type -> fracgpu.v1.GetStatusRequest
+	21, // 44: fracgpu.v1.LeaseService.ListHistory:input_type -> fracgpu.v1.ListHistoryRequest
+	23, // 45: fracgpu.v1.LeaseService.GetUsage:input_type -> fracgpu.v1.GetUsageRequest
+	14, // 46: fracgpu.v1.LeaseService.DrainGpu:input_type -> fracgpu.v1.DrainGpuRequest
+	16, // 47: fracgpu.v1.LeaseService.ResumeGpu:input_type -> fracgpu.v1.ResumeGpuRequest
+	18, // 48: fracgpu.v1.LeaseService.InstallDriver:input_type -> fracgpu.v1.InstallDriverRequest
+	27, // 49: fracgpu.v1.LeaseService.WatchEvents:input_type -> fracgpu.v1.WatchEventsRequest
+	1,  // 50: fracgpu.v1.LeaseService.CreateLease:output_type -> fracgpu.v1.CreateLeaseResponse
+	3,  // 51: fracgpu.v1.LeaseService.AttachLease:output_type -> fracgpu.v1.AttachLeaseResponse
+	5,  // 52: fracgpu.v1.LeaseService.GetLease:output_type -> fracgpu.v1.GetLeaseResponse
+	7,  // 53: fracgpu.v1.LeaseService.ListLeases:output_type -> fracgpu.v1.ListLeasesResponse
+	9,  // 54: fracgpu.v1.LeaseService.RenewLease:output_type -> fracgpu.v1.RenewLeaseResponse
+	11, // 55: fracgpu.v1.LeaseService.ReleaseLease:output_type -> fracgpu.v1.ReleaseLeaseResponse
+	13, // 56: fracgpu.v1.LeaseService.GetStatus:output_type -> fracgpu.v1.GetStatusResponse
+	22, // 57: fracgpu.v1.LeaseService.ListHistory:output_type -> fracgpu.v1.ListHistoryResponse
+	24, // 58: fracgpu.v1.LeaseService.GetUsage:output_type -> fracgpu.v1.GetUsageResponse
+	15, // 59: fracgpu.v1.LeaseService.DrainGpu:output_type -> fracgpu.v1.DrainGpuResponse
+	17, // 60: fracgpu.v1.LeaseService.ResumeGpu:output_type -> fracgpu.v1.ResumeGpuResponse
+	19, // 61: fracgpu.v1.LeaseService.InstallDriver:output_type -> fracgpu.v1.InstallDriverResponse
+	28, // 62: fracgpu.v1.LeaseService.WatchEvents:output_type -> fracgpu.v1.WatchEventsResponse
+	50, // [50:63] is the sub-list for method output_type
+	37, // [37:50] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_fracgpu_v1_fracgpu_proto_init() }
@@ -2570,15 +3161,15 @@ func file_fracgpu_v1_fracgpu_proto_init() {
 		(*GetLeaseRequest_Id)(nil),
 		(*GetLeaseRequest_RequestId)(nil),
 	}
-	file_fracgpu_v1_fracgpu_proto_msgTypes[24].OneofWrappers = []any{}
-	file_fracgpu_v1_fracgpu_proto_msgTypes[26].OneofWrappers = []any{}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[30].OneofWrappers = []any{}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[32].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fracgpu_v1_fracgpu_proto_rawDesc), len(file_fracgpu_v1_fracgpu_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   32,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -31,6 +31,8 @@ const (
 	LeaseService_RenewLease_FullMethodName    = "/fracgpu.v1.LeaseService/RenewLease"
 	LeaseService_ReleaseLease_FullMethodName  = "/fracgpu.v1.LeaseService/ReleaseLease"
 	LeaseService_GetStatus_FullMethodName     = "/fracgpu.v1.LeaseService/GetStatus"
+	LeaseService_ListHistory_FullMethodName   = "/fracgpu.v1.LeaseService/ListHistory"
+	LeaseService_GetUsage_FullMethodName      = "/fracgpu.v1.LeaseService/GetUsage"
 	LeaseService_DrainGpu_FullMethodName      = "/fracgpu.v1.LeaseService/DrainGpu"
 	LeaseService_ResumeGpu_FullMethodName     = "/fracgpu.v1.LeaseService/ResumeGpu"
 	LeaseService_InstallDriver_FullMethodName = "/fracgpu.v1.LeaseService/InstallDriver"
@@ -58,6 +60,10 @@ type LeaseServiceClient interface {
 	ReleaseLease(ctx context.Context, in *ReleaseLeaseRequest, opts ...grpc.CallOption) (*ReleaseLeaseResponse, error)
 	// GetStatus describes the host.
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
+	// ListHistory returns past grants, refusals, ends and admin actions, oldest first.
+	ListHistory(ctx context.Context, in *ListHistoryRequest, opts ...grpc.CallOption) (*ListHistoryResponse, error)
+	// GetUsage adds up what was held in a period, live leases included.
+	GetUsage(ctx context.Context, in *GetUsageRequest, opts ...grpc.CallOption) (*GetUsageResponse, error)
 	// DrainGpu stops new leases on a card, also across restarts. It is for admins.
 	DrainGpu(ctx context.Context, in *DrainGpuRequest, opts ...grpc.CallOption) (*DrainGpuResponse, error)
 	// ResumeGpu undoes that, and takes a hardware fault as mended.
@@ -147,6 +153,26 @@ func (c *leaseServiceClient) GetStatus(ctx context.Context, in *GetStatusRequest
 	return out, nil
 }
 
+func (c *leaseServiceClient) ListHistory(ctx context.Context, in *ListHistoryRequest, opts ...grpc.CallOption) (*ListHistoryResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListHistoryResponse)
+	err := c.cc.Invoke(ctx, LeaseService_ListHistory_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaseServiceClient) GetUsage(ctx context.Context, in *GetUsageRequest, opts ...grpc.CallOption) (*GetUsageResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetUsageResponse)
+	err := c.cc.Invoke(ctx, LeaseService_GetUsage_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *leaseServiceClient) DrainGpu(ctx context.Context, in *DrainGpuRequest, opts ...grpc.CallOption) (*DrainGpuResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DrainGpuResponse)
@@ -217,6 +243,10 @@ type LeaseServiceServer interface {
 	ReleaseLease(context.Context, *ReleaseLeaseRequest) (*ReleaseLeaseResponse, error)
 	// GetStatus describes the host.
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
+	// ListHistory returns past grants, refusals, ends and admin actions, oldest first.
+	ListHistory(context.Context, *ListHistoryRequest) (*ListHistoryResponse, error)
+	// GetUsage adds up what was held in a period, live leases included.
+	GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error)
 	// DrainGpu stops new leases on a card, also across restarts. It is for admins.
 	DrainGpu(context.Context, *DrainGpuRequest) (*DrainGpuResponse, error)
 	// ResumeGpu undoes that, and takes a hardware fault as mended.
@@ -256,6 +286,12 @@ func (UnimplementedLeaseServiceServer) ReleaseLease(context.Context, *ReleaseLea
 }
 func (UnimplementedLeaseServiceServer) GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetStatus not implemented")
+}
+func (UnimplementedLeaseServiceServer) ListHistory(context.Context, *ListHistoryRequest) (*ListHistoryResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListHistory not implemented")
+}
+func (UnimplementedLeaseServiceServer) GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetUsage not implemented")
 }
 func (UnimplementedLeaseServiceServer) DrainGpu(context.Context, *DrainGpuRequest) (*DrainGpuResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DrainGpu not implemented")
@@ -416,6 +452,42 @@ func _LeaseService_GetStatus_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _LeaseService_ListHistory_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListHistoryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).ListHistory(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_ListHistory_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).ListHistory(ctx, req.(*ListHistoryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LeaseService_GetUsage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetUsageRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).GetUsage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_GetUsage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).GetUsage(ctx, req.(*GetUsageRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _LeaseService_DrainGpu_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DrainGpuRequest)
 	if err := dec(in); err != nil {
@@ -515,6 +587,14 @@ var LeaseService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetStatus",
 			Handler:    _LeaseService_GetStatus_Handler,
+		},
+		{
+			MethodName: "ListHistory",
+			Handler:    _LeaseService_ListHistory_Handler,
+		},
+		{
+			MethodName: "GetUsage",
+			Handler:    _LeaseService_GetUsage_Handler,
 		},
 		{
 			MethodName: "DrainGpu",

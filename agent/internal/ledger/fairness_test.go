@@ -1,0 +1,94 @@
+package ledger
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+)
+
+func member(uid int) Caller {
+	caller := user(uid)
+	caller.Groups = []string{fmt.Sprint("t", uid%3)}
+	return caller
+}
+
+func TestCapsHoldNoWaiterStarvesAndUsageAddsUp(t *testing.T) {
+	const policy = `policy: {senior_after: 10m, per_user: {max_leases: 3}, teams: {t0: {max_gpus: 1.5}, t1: {max_memory: 100GiB}, t2: {}}}`
+	rapid.Check(t, func(t *rapid.T) {
+		w := newWorld(t, policy, "A100", "A100")
+		shares := rapid.SampledFrom([]string{"1g.10gb", "2g.20gb", "3g.40gb", "4g.40gb", "0.6", "whole"})
+		var patient []Ticket
+		gpuSeconds := 0.0
+		// The flood of small requests never lets up, yet the early waiters must all get their turn.
+		for minute := 0; minute < 8 || slices.ContainsFunc(patient, func(ticket Ticket) bool { return w.replies[ticket].Leases == nil }); minute++ {
+			if minute > 90 {
+				t.Fatalf("a waiter starves: %+v", w.ledger.Queue())
+			}
+			ask := w.askFor("1g.10gb")
+			if minute < 8 {
+				ask = w.askFor(shares.Draw(t, "share"))
+				ask.Wait, patient = true, append(patient, ask.Ticket)
+			}
+			ask.Caller, ask.TTL = member(rapid.IntRange(0, 5).Draw(t, "uid")), time.Duration(rapid.IntRange(2, 6).Draw(t, "minutes"))*time.Minute
+			w.get(ask)
+
+			gpus, memory, leases := map[string]float64{}, map[string]int{}, map[int]int{}
+			for _, lease := range w.ledger.Leases() {
+				gpus[lease.Team] += lease.Devices[0].Fraction
+				memory[lease.Team] += lease.Devices[0].MemoryMiB
+				if leases[lease.Owner.UID]++; leases[lease.Owner.UID] > 3 || gpus["t0"] > 1.5001 || memory["t1"] > 100<<10 {
+					t.Fatalf("a cap is passed: %v %v %v", gpus, memory, leases)
+				}
+				gpuSeconds += 60 * lease.Devices[0].Fraction
+			}
+			w.pass(time.Minute, time.Minute)
+		}
+		for _, notice := range append(w.history, w.ledger.Holdings()...) {
+			if notice.Held != nil {
+				gpuSeconds -= notice.Time.Sub(notice.Held.From).Seconds() * notice.Held.Shares[0].Fraction
+			}
+		}
+		if math.Abs(gpuSeconds) > 1e-6 {
+			t.Fatalf("usage is off by %v GPU-seconds", gpuSeconds)
+		}
+	})
+}
+
+func TestAGuaranteeIsMetWithinTheGracePeriod(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := newWorld(t, `policy: {grace_period: 20s, teams: {t0: {guaranteed_gpus: 1}, t1: {}, t2: {}}}`, "A100", "A100", "A100")
+		size := rapid.SampledFrom([]string{"1g.20gb", "3g.40gb", "whole"}).Draw(t, "share")
+		for range rapid.IntRange(0, 30).Draw(t, "others") {
+			ask := w.askFor(size)
+			ask.Caller, ask.Wait = member(rapid.IntRange(1, 2).Draw(t, "uid")), rapid.Bool().Draw(t, "wait")
+			ask.Class = rapid.SampledFrom([]string{"batch", "notebook", "production"}).Draw(t, "class")
+			for _, lease := range w.get(ask).Leases {
+				if rapid.Bool().Draw(t, "stubborn job") {
+					w.card(lease.Devices[0].Card).stubborn[w.start(lease, 100)] = true
+				}
+			}
+			w.pass(3*time.Second, 3*time.Second)
+		}
+		var tickets []Ticket
+		for range map[string]int{"1g.20gb": 4, "3g.40gb": 2, "whole": 1}[size] {
+			ask := w.askFor(size)
+			ask.Caller, tickets = member(0), append(tickets, ask.Ticket)
+			w.get(ask)
+		}
+		w.pass(21*time.Second, 200*time.Millisecond)
+		for _, ticket := range tickets {
+			if w.replies[ticket].Leases == nil {
+				t.Fatalf("the guarantee is not met: %v", w.replies[ticket].Refusal)
+			}
+		}
+		for _, notice := range w.notices {
+			if past, _ := w.ledger.Lease(notice.Lease); notice.Kind == "ending" && past.Class == "production" {
+				t.Fatalf("production was preempted")
+			}
+		}
+	})
+}

@@ -1,0 +1,141 @@
+package ledger
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/rogpeppe/go-internal/txtar"
+
+	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/share"
+)
+
+var update = flag.Bool("update", false, "rewrite the transcripts")
+
+// TestScenarios replays testdata/*.txtar. In a transcript a line with "> " is a command, and the indented lines are what came of it.
+// A lease goes by the label that its ask gave it, and a user is in the group that their name starts with: vision1 is in vision.
+func TestScenarios(t *testing.T) {
+	files, _ := filepath.Glob("testdata/*.txtar")
+	for _, file := range files {
+		t.Run(filepath.Base(file), func(t *testing.T) {
+			archive, err := txtar.ParseFile(file)
+			if err != nil {
+				t.Fatal(err)
+			}
+			s := &scenario{world: newWorld(t, string(archive.Files[0].Data), strings.Fields(string(archive.Files[1].Data))...), ids: map[string]string{}}
+			var got strings.Builder
+			for line := range strings.Lines(string(archive.Files[2].Data)) {
+				if !strings.HasPrefix(line, "  ") {
+					got.WriteString(line)
+				}
+				if command, found := strings.CutPrefix(line, "> "); found {
+					got.WriteString(s.do(strings.Fields(command)))
+				}
+			}
+			if *update {
+				archive.Files[2].Data = []byte(got.String())
+				_ = os.WriteFile(file, txtar.Format(archive), 0o644)
+			} else if diff := cmp.Diff(string(archive.Files[2].Data), got.String()); diff != "" {
+				t.Error(diff)
+			}
+		})
+	}
+}
+
+type scenario struct {
+	*world
+	ids   map[string]string
+	users []string
+}
+
+func (s *scenario) do(words []string) string {
+	s.notices, s.killed = nil, nil
+	duration := func(text string) time.Duration {
+		parsed, _ := share.ParseDuration(text)
+		return parsed
+	}
+	lease, _ := s.ledger.Lease(s.ids[words[1]])
+	extra := ""
+	switch words[0] {
+	case "ask": // LABEL USER SHARE [OPTION=VALUE...]
+		ask := s.askFor("1")
+		ask.Spec.Share, _ = share.Parse(words[3])
+		if !slices.Contains(s.users, words[2]) {
+			s.users = append(s.users, words[2])
+		}
+		ask.Caller = Caller{User: User{UID: 1 + slices.Index(s.users, words[2]), Name: words[2]}, Groups: []string{strings.TrimRight(words[2], "0123456789")}}
+		options := map[string]string{"isolation": "any"}
+		for _, option := range words[4:] {
+			name, value, _ := strings.Cut(option, "=")
+			options[name] = value
+		}
+		_, ask.Wait = options["wait"]
+		ask.WaitFor, ask.TTL, ask.Idle = duration(options["wait"]), duration(options["ttl"]), duration(options["idle"])
+		ask.Class, ask.Team, ask.Name, ask.Spec.Isolation, ask.RequestID = options["class"], options["team"], options["name"], Isolation(options["isolation"]), words[1]
+		s.apply(ask)
+		asked, _ := s.ledger.LeaseOfRequest(ask.Caller.UID, words[1])
+		s.ids[words[1]] = asked.ID
+		s.settle()
+		if asked, _ = s.ledger.Lease(asked.ID); asked.Borrowing {
+			extra = "  " + words[1] + " is borrowing\n"
+		}
+	case "release":
+		s.release(lease.ID)
+	case "job": // LABEL MEMORY [PERCENT-BUSY]; it ignores all but SIGKILL
+		memory, _ := share.ParseSize(words[2])
+		c, pid := s.card(lease.Devices[0].Card), s.start(lease, memory)
+		if c.stubborn[pid] = true; len(words) > 3 {
+			percent, _ := strconv.Atoi(words[3])
+			c.activity = map[int]float64{pid: float64(percent) / 100}
+		}
+		s.pass(3*time.Second, time.Second)
+	case "pass":
+		for left := duration(words[1]); left > 0; left -= 10 * time.Second {
+			for _, c := range s.cards {
+				s.apply(Sampled{c.facts.UUID, gpu.Sample{Processes: c.activity}})
+			}
+			s.pass(min(left, 10*time.Second), max(time.Second, min(left/100, 10*time.Second)))
+		}
+	case "jump":
+		s.now = s.now.Add(duration(words[1]))
+		s.apply(ClockJump{duration(words[1])})
+	case "uuid":
+		extra = "  " + lease.Devices[0].Device + "\n"
+	}
+	s.settle()
+	return s.describe() + extra
+}
+
+func (s *scenario) describe() string {
+	text := ""
+	for _, notice := range s.notices {
+		if notice.Lease != "" {
+			text += notice.Lease + " "
+		}
+		text += notice.Kind + ": " + notice.Message + "\n"
+		if notice.Held != nil && notice.Held.Advice != "" {
+			text += "advice: " + notice.Held.Advice + "\n"
+		}
+	}
+	for _, signal := range s.killed {
+		text += fmt.Sprintf("signal: %s\n", signal.Signal)
+	}
+	for label, id := range s.ids {
+		if id != "" {
+			text = strings.ReplaceAll(text, id, label)
+		}
+	}
+	indented := ""
+	for line := range strings.Lines(text) {
+		indented += "  " + line
+	}
+	return indented
+}
