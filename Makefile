@@ -10,6 +10,7 @@ export CGO_CFLAGS := -O2 -g -Wno-deprecated-declarations
 
 BUF      := $(TOOLS)/buf-v1.75.0/buf
 GOLANGCI := $(TOOLS)/golangci-lint-v2.15.0/golangci-lint
+NFPM     := $(TOOLS)/nfpm-v2.48.0/nfpm
 GEN_GO   := $(TOOLS)/protoc-gen-go-v1.36.12/protoc-gen-go
 GEN_GRPC := $(TOOLS)/protoc-gen-go-grpc-v1.6.2/protoc-gen-go-grpc
 
@@ -56,3 +57,5 @@ $(GEN_GO):
 	$(call install-tool,google.golang.org/protobuf/cmd/protoc-gen-go)
 $(GEN_GRPC):
 	$(call install-tool,google.golang.org/grpc/cmd/protoc-gen-go-grpc)
+$(NFPM):
+	$(call install-tool,github.com/goreleaser/nfpm/v2/cmd/nfpm)

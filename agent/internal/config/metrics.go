@@ -45,6 +45,7 @@ type Health struct {
 type Counter struct{ Name, Type, Help string }
 
 var (
+	counterTypes  = []string{"gauge", "counter", "label"}
 	fieldPattern  = regexp.MustCompile(`^DCGM_[A-Z0-9_]+$`)
 	firstFieldEnd = regexp.MustCompile(`(?im)^\s*"?DCGM_\w+"? *([,;\t|])`)
 )
@@ -79,10 +80,10 @@ func ParseCounters(content []byte) ([]Counter, error) {
 		}
 		switch {
 		case counter.Name == "" || strings.HasPrefix(counter.Name, "#"):
-		case !fieldPattern.MatchString(counter.Name) && len(counters) == 0 && !strings.HasPrefix(counter.Name, "DCGM_"): // a heading
+		case !fieldPattern.MatchString(counter.Name) && len(counters) == 0 && !slices.Contains(counterTypes, counter.Type): // a heading
 		case !fieldPattern.MatchString(counter.Name):
 			return nil, fmt.Errorf("line %d: %.80q is not a DCGM field's name", line, cells[0])
-		case !slices.Contains([]string{"gauge", "counter", "label"}, counter.Type):
+		case !slices.Contains(counterTypes, counter.Type):
 			return nil, fmt.Errorf("line %d: the type of %s is %.80q, not gauge, counter or label", line, counter.Name, counter.Type)
 		case !slices.ContainsFunc(counters, func(c Counter) bool { return c.Name == counter.Name }):
 			counters = append(counters, counter)

@@ -3,6 +3,7 @@ package ledger
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -70,6 +71,8 @@ func (l *Ledger) sortByTurn(waiting []*request) {
 			r.turn = -2
 		} else if l.now.Sub(r.arrived) >= l.config.Policy.SeniorAfter.Duration {
 			r.turn = -1
+		} else if !r.Wait {
+			r.turn = math.Inf(1) // it takes what the queue leaves
 		}
 	}
 	slices.SortStableFunc(waiting, func(a, b *request) int { return cmp.Or(cmp.Compare(a.turn, b.turn), cmp.Compare(a.number, b.number)) })
