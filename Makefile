@@ -14,7 +14,9 @@ NFPM     := $(TOOLS)/nfpm-v2.48.0/nfpm
 GEN_GO   := $(TOOLS)/protoc-gen-go-v1.36.12/protoc-gen-go
 GEN_GRPC := $(TOOLS)/protoc-gen-go-grpc-v1.6.2/protoc-gen-go-grpc
 
-.PHONY: build demo test lint generate check-generated fuzz clean
+PREFIX ?= /usr/local
+
+.PHONY: build demo install package hardware-check soak test-vm test lint generate check-generated fuzz clean
 
 build:
 	CGO_ENABLED=1 $(GOBUILD) -o bin/ ./cmd/fracgpud
@@ -22,6 +24,25 @@ build:
 
 demo: build
 	@PATH="$(CURDIR)/bin:$$PATH" scripts/demo.sh
+
+install: build
+	packaging/scripts/stage.sh bin bin "$(DESTDIR)$(PREFIX)" "$(PREFIX)"
+	install -m 755 bin/fracgpu-sim "$(DESTDIR)$(PREFIX)/bin/"
+
+ARCHES ?= amd64 arm64
+package: build $(NFPM)
+	NFPM=$(NFPM) VERSION=$(VERSION) packaging/scripts/package.sh $(ARCHES)
+
+hardware-check:
+	rm -rf dist/hardware-check
+	VERSION=$(VERSION) packaging/scripts/build-portable.sh "$$(go env GOARCH)" dist/hardware-check fracgpud fracgpuctl fracgpu-check
+
+soak:
+	FRACGPU_SOAK=1 go test -count=1 -timeout 2h -v -run 'TestKillsUnderFaults|TestNothingGrows' ./e2e
+
+test-vm:
+	$(MAKE) package ARCHES=amd64
+	e2e/vm/run.sh dist/fracgpu_*_amd64.deb dist/fracgpu-sim_*_amd64.deb
 
 test:
 	go test -race -count=1 -timeout 15m ./...

@@ -21,6 +21,7 @@ func goList(t *testing.T, args ...string) []string {
 func TestImportsRunOneWay(t *testing.T) {
 	for packages, forbidden := range map[string]string{
 		"./cmd/fracgpud":          `^sim|^k8s.io/`,
+		"./cmd/fracgpu-check":     `^sim|^agent`,
 		"./cmd/fracgpuctl":        `^agent|^sim|go-nvml|^k8s.io/`,
 		"./cmd/fracgpu-sim":       `^agent|go-nvml|^internal/mig`,
 		"./internal/...":          `^agent|^sim|^cmd`,

@@ -21,6 +21,7 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/server"
 	"github.com/fracgpu/fracgpu/agent/internal/store"
 	"github.com/fracgpu/fracgpu/agent/internal/worker"
+	"github.com/fracgpu/fracgpu/internal/systemd"
 	"github.com/fracgpu/fracgpu/internal/version"
 )
 
@@ -44,25 +45,32 @@ func run(ctx context.Context, opts options) error {
 		return err
 	}
 	defer state.Close()
-	listener, err := server.Listen(opts.socket)
-	if err != nil {
-		return err
-	}
 
 	var seed [32]byte
 	_, _ = rand.Read(seed[:])
 	host := worker.Host{Root: opts.root, RunDir: filepath.Dir(opts.socket)}
+	listener, err := server.Listen(opts.socket) // before anything on the host is touched: another daemon may have it
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
 	events := loop.New(ledger.New(settings, stored, boot, seed), state, host)
 	cards := &survey{loop: events, host: host, done: make(chan struct{})}
-	drivers, ready := newDriverManager(opts, boot, events), make(chan struct{})
 	exporter := metrics.New(events)
-	api := server.New(server.Backend{Loop: events, Store: state, Driver: drivers, MetricsAddress: exporter.Address}, ready)
 
 	ctx, stop := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer stop()
 	running.Go(func() { events.Run(ctx) })
+	go events.FollowFamilies(ctx)
+	go cards.run(ctx) // not waited for: it may be stuck in the driver
+	if opts.cleanUp {
+		await(ctx, cards.done)
+		return cleanUp(ctx, events)
+	}
+
+	events.Post(metrics.CheckCounters(settings))
 	running.Go(func() {
 		source.Watch(ctx, settings, hangups, func(next *config.Config, err error) {
 			if events.Post(ledger.Configured{Config: next, Err: err}); err == nil {
@@ -70,31 +78,35 @@ func run(ctx context.Context, opts options) error {
 			}
 		})
 	})
-	running.Go(func() {
-		select {
-		case <-cards.done:
-			drivers.Run(ctx, sync.OnceFunc(func() { close(ready) }))
-		case <-ctx.Done():
-		}
-	})
-	events.Post(metrics.CheckCounters(settings))
 	if opts.metricsListen != "off" {
 		tried := make(chan struct{})
 		go exporter.Serve(ctx, opts.metricsListen, func() string { return events.Config().Metrics.WebConfigFile }, sync.OnceFunc(func() { close(tried) }))
-		select {
-		case <-tried:
-		case <-ctx.Done():
-		}
+		await(ctx, tried)
 	}
-	go events.FollowFamilies(ctx)
-	go cards.run(ctx) // not waited for: it may be stuck in the driver
-	context.AfterFunc(ctx, api.Stop)
+	drivers, ready := newDriverManager(opts, boot, events), make(chan struct{})
+	running.Go(func() {
+		await(ctx, cards.done)
+		drivers.Run(ctx, sync.OnceFunc(func() { close(ready) }))
+	})
+	running.Go(func() {
+		await(ctx, ready)
+		systemd.Report(ctx, func(ctx context.Context) (string, error) { return loop.Read(ctx, events, (*ledger.Ledger).Summary) })
+	})
 
+	api := server.New(server.Backend{Loop: events, Store: state, Driver: drivers, MetricsAddress: exporter.Address}, ready)
+	context.AfterFunc(ctx, api.Stop)
 	slog.Info("serving", "version", version.Version, "socket", opts.socket, "leases", len(stored.Leases), "hands_off", settings.HandsOff)
 	if err := api.Serve(listener); ctx.Err() == nil {
 		return err
 	}
 	return nil
+}
+
+func await(ctx context.Context, done <-chan struct{}) {
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
 }
 
 func bootID(root string) (string, error) {

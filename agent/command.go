@@ -17,6 +17,7 @@ import (
 
 	"github.com/fracgpu/fracgpu/agent/internal/config"
 	"github.com/fracgpu/fracgpu/internal/hostpath"
+	"github.com/fracgpu/fracgpu/internal/systemd"
 	"github.com/fracgpu/fracgpu/internal/version"
 )
 
@@ -25,7 +26,7 @@ type options struct {
 	metricsListen                  string
 	driverEndpoint                 string
 	configOptional                 bool
-	handsOff, checkConfig          bool
+	handsOff, checkConfig, cleanUp bool
 	logLevel                       slog.Level
 }
 
@@ -51,7 +52,11 @@ func Main(args []string) int {
 			if opts.checkConfig {
 				return checkConfig(opts)
 			}
-			slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: opts.logLevel})))
+			handler := systemd.JournalHandler(opts.logLevel)
+			if handler == nil {
+				handler = slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: opts.logLevel})
+			}
+			slog.SetDefault(slog.New(handler))
 			ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 			defer stop()
 			return run(ctx, opts)
@@ -66,6 +71,7 @@ func Main(args []string) int {
 	flags.StringVar(&opts.driverEndpoint, "driver-endpoint", "", "the https `URL` of S3, where driver.endpoint names none")
 	flags.BoolVar(&opts.handsOff, "hands-off", false, "change no device or host setting; lease what is there")
 	flags.BoolVar(&opts.checkConfig, "check-config", false, "check the configuration and exit")
+	flags.BoolVar(&opts.cleanUp, "clean-up", false, "release the leases that run nothing, put the cards back as they were found, and exit")
 	flags.TextVar(&opts.logLevel, "log-level", slog.LevelInfo, "the least `level` that is logged: debug, info, warn or error")
 	command.SetArgs(args)
 

@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 }
 
 func build() error {
-	daemon := exec.Command("go", "build", "-o", bin, "../cmd/fracgpud")
+	daemon := exec.Command("go", "build", "-o", bin, "../cmd/fracgpud", "../cmd/fracgpu-check")
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		daemon.Args = slices.Insert(daemon.Args, 2, "-race")
 		os.Setenv("GORACE", "halt_on_error=1 atexit_sleep_ms=0")

@@ -54,6 +54,7 @@ func Main(argv []string) int {
 
 func standIn(argv []string) error {
 	response, err := control.Ask(control.Request{StandIn: argv})
+	fmt.Print(response.Output)
 	if response.Hang { // like a build that is stuck in a child, which has left the process group
 		child := exec.Command("sleep", "86400")
 		child.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
@@ -99,6 +100,7 @@ func hostCommand(status *int) *cobra.Command {
 	flags.StringVar(&delays, "delays", "none", "none, or real: 200ms to create an instance and 1s to destroy one")
 	flags.BoolVar(&options.Delays.Serial, "serial", false, "with real delays, the driver works on one card at a time")
 	flags.BoolVar(&options.Daemon, "daemon", false, "start fracgpud and wait until it is ready")
+	flags.StringVar(&options.Root, "root", "", "a new `folder` for the host, in place of a temporary one")
 	flags.StringVar(&configFile, "config", "", "a `file` to install as fracgpud's configuration")
 	return command
 }

@@ -122,7 +122,7 @@ func (a *app) report(err error) int {
 	switch code := status.Code(err); {
 	case !a.started:
 		message, exitStatus = message+"\nsee `fracgpuctl --help`", exitInvalid
-	case code == codes.InvalidArgument:
+	case code == codes.InvalidArgument, code == codes.ResourceExhausted && api.Reason(err) == "": // gRPC's word for a message that is too large
 		exitStatus = exitInvalid
 	case code == codes.ResourceExhausted:
 		exitStatus = exitNoRoom

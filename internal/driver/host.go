@@ -3,11 +3,13 @@ package driver
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -63,8 +65,9 @@ func (h host) run(ctx context.Context, program string, args ...string) error {
 	}
 	defer lifeline.Close()
 	defer held.Close()
-	command := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", guard, "sh", path}, args...)...)
-	command.Env = append(os.Environ(), jobVariable+"="+h.dir, "TMPDIR="+h.dir, "DEBIAN_FRONTEND=noninteractive", "NOTIFY_SOCKET=")
+	env := []string{jobVariable + "=" + h.dir, "TMPDIR=" + h.dir, "DEBIAN_FRONTEND=noninteractive"}
+	command := exec.CommandContext(ctx, "/bin/sh", slices.Concat([]string{"-c", guard, "sh"}, h.ownUnit(env), []string{path}, args)...)
+	command.Env = slices.Concat(os.Environ(), env, []string{"NOTIFY_SOCKET="})
 	command.Dir, command.Stdout, command.Stderr, command.ExtraFiles = h.dir, h.log, h.log, []*os.File{lifeline}
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := command.Run(); err != nil {
@@ -72,6 +75,24 @@ func (h host) run(ctx context.Context, program string, args ...string) error {
 		return fmt.Errorf("%s failed: %w", filepath.Base(program), cmp.Or(context.Cause(ctx), err))
 	}
 	return nil
+}
+
+// ownUnit returns the words that run a command in a transient unit, outside the daemon's sandbox, and ending with the daemon.
+// It returns none when the daemon is not that service.
+func (h host) ownUnit(env []string) []string {
+	const service = "fracgpud.service"
+	runner := h.find("systemd-run")
+	if runner == "" || !strings.Contains(readText("/proc/self/cgroup"), "/"+service) {
+		return nil
+	}
+	words := []string{
+		runner, "--quiet", "--wait", "--pipe", "--collect", "--unit=fracgpu-driver-install-" + strings.ToLower(rand.Text()[:6]),
+		"--property=BindsTo=" + service, "--property=WorkingDirectory=" + h.dir,
+	}
+	for _, entry := range env {
+		words = append(words, "--setenv="+entry)
+	}
+	return append(words, "--")
 }
 
 // endLeftovers kills what an install has left running, also an earlier daemon's. The licence daemon is meant to stay.

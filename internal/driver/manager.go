@@ -62,9 +62,8 @@ type Manager struct {
 	kicks     chan struct{}
 	restUntil time.Time // when an obstacle is looked at again
 
-	mutex      sync.Mutex
-	status     Status
-	reportedAt time.Time
+	mutex  sync.Mutex
+	status Status
 }
 
 // installRecord is install.json: what this daemon and earlier ones have done to the host.
@@ -99,7 +98,6 @@ func (m *Manager) update(change func(*Status)) {
 	defer m.mutex.Unlock()
 	before := m.status
 	if change(&m.status); !reflect.DeepEqual(before, m.status) {
-		m.reportedAt = time.Now()
 		m.Report(m.status)
 	}
 }
@@ -120,7 +118,7 @@ func (m *Manager) step(step, detail string) { m.set(Installing, step, detail) }
 
 func (m *Manager) progress(done, total int64) {
 	m.update(func(s *Status) {
-		if s.Total == 0 || done == total || time.Since(m.reportedAt) > 100*time.Millisecond {
+		if s.Total == 0 || 100*done/max(total, 1) != 100*s.Done/s.Total {
 			s.Done, s.Total = done, total
 		}
 	})

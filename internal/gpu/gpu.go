@@ -30,6 +30,7 @@ type Card struct {
 // Profile is a kind of MIG GPU instance that a card can make.
 type Profile struct {
 	Name      share.Profile
+	Enum      int // what it is queried by
 	ID        int // what the driver creates it by; means different things on different cards
 	MemoryMiB int
 	SMs       int

@@ -143,3 +143,15 @@ func (d *Device) Unlicensed() (bool, error) {
 	licensed := slices.ContainsFunc(features, func(f gonvml.GridLicensableFeature) bool { return f.FeatureState != 0 })
 	return result == gonvml.SUCCESS && answer.IsGridLicenseSupported != 0 && !licensed, optional("reading the licence", result)
 }
+
+// Architecture names the card's architecture, or returns "" for one that is not known.
+func (d *Device) Architecture() string {
+	if !d.library.has("nvmlDeviceGetArchitecture") {
+		return ""
+	}
+	architecture, _ := d.handle.GetArchitecture()
+	return map[gonvml.DeviceArchitecture]string{
+		gonvml.DEVICE_ARCH_PASCAL: "pascal", gonvml.DEVICE_ARCH_VOLTA: "volta", gonvml.DEVICE_ARCH_TURING: "turing", gonvml.DEVICE_ARCH_AMPERE: "ampere",
+		gonvml.DEVICE_ARCH_ADA: "ada", gonvml.DEVICE_ARCH_HOPPER: "hopper", gonvml.DEVICE_ARCH_BLACKWELL: "blackwell",
+	}[architecture]
+}

@@ -56,7 +56,7 @@ func (d *Device) Profiles(cardMemoryMiB int) (gpu.Profiles, error) {
 			continue
 		}
 		profile := gpu.Profile{
-			Name: name, ID: int(info.Id), MemoryMiB: int(info.MemorySizeMB), SMs: int(info.MultiprocessorCount),
+			Name: name, Enum: enum, ID: int(info.Id), MemoryMiB: int(info.MemorySizeMB), SMs: int(info.MultiprocessorCount),
 			Max: int(info.InstanceCount), Size: int(placements[0].Size),
 		}
 		for _, placement := range placements {

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"os"
 	"reflect"
 	"strings"
 	"testing"
@@ -8,7 +9,11 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
 	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/yamlfile"
 )
 
 const sample = `mode: whole
@@ -135,4 +140,20 @@ func FuzzCounters(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestTheManualsExamplesAreValidAndItsDefaultsAreOurs(t *testing.T) {
+	for _, name := range []string{"configuration", "policy", "vgpu"} {
+		page, _ := os.ReadFile("../../../docs/" + name + ".md")
+		_, rest, found := strings.Cut(string(page), "```yaml\n")
+		example, _, _ := strings.Cut(rest, "```")
+		got, err := parse(example)
+		if err != nil || !found {
+			t.Fatalf("%s: %v", name, err)
+		}
+		lines := cmpopts.IgnoreTypes(yamlfile.Line(0))
+		if diff := cmp.Diff(Default(), got, lines, cmpopts.EquateEmpty()); name == "configuration" && diff != "" {
+			t.Error(diff)
+		}
+	}
 }

@@ -27,6 +27,7 @@ type card struct {
 	fixed       []layout.Instance // the instances that the rule asks for
 	modeProblem string
 	layoutWait  string
+	retiring    bool
 	probing     bool // MIG is wanted only to read the profiles
 
 	sample    gpu.Sample
@@ -163,6 +164,8 @@ func (c *card) wantsMIG() (on, decided bool) {
 		return false, false
 	case len(c.holds) > 0:
 		return c.holds[0].Instance != 0, true
+	case c.retiring && c.MIGBefore != nil:
+		return *c.MIGBefore, true
 	case c.mode == config.ModeMIG || c.probing:
 		return true, true
 	}

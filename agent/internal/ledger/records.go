@@ -168,8 +168,10 @@ type CardRecord struct {
 	Boot      string     `json:"boot"`   // instances exist only within the boot that made them
 	Serial    int        `json:"serial"` // the last one given to an instance
 	Instances []Instance `json:"instances"`
-	Drained   bool       `json:"drained,omitempty"`
-	Fault     Fault      `json:"fault,omitzero"`
+	// MIGBefore is the MIG mode that the card had before the daemon first changed it.
+	MIGBefore *bool `json:"mig_before,omitempty"`
+	Drained   bool  `json:"drained,omitempty"`
+	Fault     Fault `json:"fault,omitzero"`
 }
 
 // Fault is a hardware error that keeps a card or an instance out of leasing.

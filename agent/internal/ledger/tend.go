@@ -93,7 +93,7 @@ func (c *card) makeDo(in *Instance) {
 // first, so that one who has left is shut out before its device is destroyed or given to another.
 func (l *Ledger) nextChange(c *card) Op {
 	// A drained card may be under repair, so it is not set up again behind the operator's back.
-	if op := l.admitOp(c); op != nil || c.config.HandsOff || (c.Drained && len(c.holds) == 0 && l.destroyOp(c) == nil) {
+	if op := l.admitOp(c); op != nil || c.config.HandsOff || (c.Drained && !c.retiring && len(c.holds) == 0 && l.destroyOp(c) == nil) {
 		return op
 	}
 	// Something that a request waits for goes before clearing up that nobody waits for.
@@ -129,6 +129,9 @@ func (l *Ledger) switchOp(c *card) Op {
 	}
 	if slices.ContainsFunc(c.Instances, func(in Instance) bool { return in.Stage != Planned }) {
 		return nil // they are doomed, and go first
+	}
+	if before := c.state.MIG; c.MIGBefore == nil {
+		c.MIGBefore, c.dirty = &before, true
 	}
 	return SwitchMIG{On: on}
 }

@@ -9,7 +9,6 @@ import (
 	"strconv"
 
 	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/peer"
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
@@ -19,20 +18,20 @@ import (
 // peerCredentials takes the caller from the kernel. Nothing that a request says can change who it is from.
 type peerCredentials struct {
 	credentials.TransportCredentials
+	limits *limiter
 }
 
 type peerInfo struct {
 	credentials.CommonAuthInfo
-	caller ledger.Caller
+	caller  ledger.Caller
+	surplus bool // the connection is past its user's limit
 }
 
 func (peerInfo) AuthType() string { return "peercred" }
 
-func newPeerCredentials() peerCredentials { return peerCredentials{insecure.NewCredentials()} }
+func (c peerCredentials) Clone() credentials.TransportCredentials { return c }
 
-func (peerCredentials) Clone() credentials.TransportCredentials { return newPeerCredentials() }
-
-func (peerCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+func (c peerCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	ucred, err := proc.Peer(conn)
 	if err != nil {
 		return nil, nil, err
@@ -42,6 +41,10 @@ func (peerCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.Aut
 		return nil, nil, err
 	}
 	uid := int(ucred.Uid)
+	conn, surplus := c.limits.connect(uid, conn)
+	if surplus {
+		return conn, peerInfo{caller: ledger.Caller{User: ledger.User{UID: uid}}, surplus: true}, nil
+	}
 	// The pid may have been reused since the peer connected; a process of another user is never taken for it.
 	process, _ := proc.Find(int(ucred.Pid))
 	if owner, err := process.UID(); err != nil || (owner != uid && uid != 0) {
@@ -76,7 +79,9 @@ func groupsOf(uid int, gids []uint32) []string {
 	return groups
 }
 
-func callerOf(ctx context.Context) ledger.Caller {
+func callerOf(ctx context.Context) ledger.Caller { return peerOf(ctx).caller }
+
+func peerOf(ctx context.Context) peerInfo {
 	from, _ := peer.FromContext(ctx)
-	return from.AuthInfo.(peerInfo).caller
+	return from.AuthInfo.(peerInfo)
 }

@@ -8,10 +8,12 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
@@ -20,16 +22,32 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/loop"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+	"github.com/fracgpu/fracgpu/internal/systemd"
 )
 
 const maxMessageBytes = 64 << 10
 
 // New returns the server. Calls wait until ready is closed, so that none sees a host that is half discovered.
 func New(backend Backend, ready <-chan struct{}) *grpc.Server {
+	limits := &limiter{users: map[int]*allowance{}}
 	server := grpc.NewServer(
-		grpc.Creds(newPeerCredentials()),
+		grpc.Creds(peerCredentials{insecure.NewCredentials(), limits}),
+		grpc.ConnectionTimeout(10*time.Second), grpc.MaxHeaderListSize(16<<10),
+		grpc.StreamInterceptor(func(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+			end, err := limits.begin(stream.Context())
+			if err != nil {
+				return toStatus(err)
+			}
+			defer end()
+			return handle(service, stream)
+		}),
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+			end, err := limits.begin(ctx)
+			if err != nil {
+				return nil, toStatus(err)
+			}
+			defer end()
 			select {
 			case <-ready:
 			case <-ctx.Done():
@@ -48,6 +66,9 @@ func New(backend Backend, ready <-chan struct{}) *grpc.Server {
 
 // Listen opens the socket to every local user. It takes the place of a dead daemon's socket, and of nothing else.
 func Listen(path string) (net.Listener, error) {
+	if activated, err := systemd.Listener(); activated != nil || err != nil {
+		return activated, err
+	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return nil, err
 	}

@@ -65,6 +65,7 @@ type Device struct {
 type Response struct {
 	Error   string         `json:",omitempty"`
 	State   *machine.State `json:",omitempty"`
+	Output  string         `json:",omitempty"`
 	Hang    bool           `json:",omitempty"`
 	Devices []Device       `json:",omitempty"`
 }

@@ -41,6 +41,7 @@ func (h *host) installLibraries(version string) error {
 	errs := []error{
 		os.Symlink("fracgpu-sim", h.Path(programDir+"/"+mps.ControlProgram)),
 		os.Symlink("fracgpu-sim", h.Path(programDir+"/"+mps.ServerProgram)),
+		h.link(programDir + "/nvidia-smi"),
 		os.Link(h.Path(stagedLibrary), h.Path(libraryDir+"/"+versioned)),
 		os.Symlink(versioned, h.Path(libraryDir+"/.new")),
 		os.Rename(h.Path(libraryDir+"/.new"), h.Path(libraryDir+"/"+libraryName)),

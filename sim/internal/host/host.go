@@ -30,6 +30,7 @@ type Options struct {
 	Cloud  string
 	Delays shim.Delays
 	Daemon bool
+	Root   string // a folder to create and use; empty for a temporary one
 	Config string // content of fracgpud's configuration file, if it has one
 }
 
@@ -72,7 +73,7 @@ func Run(options Options, command []string) (int, error) {
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
 	defer signal.Stop(signals)
 
-	root, err := makeRoot()
+	root, err := makeRoot(options.Root)
 	if err != nil {
 		return 0, err
 	}
@@ -109,7 +110,14 @@ func Run(options Options, command []string) (int, error) {
 }
 
 // makeRoot makes a folder that other users can enter, with a path short enough for the sockets below it.
-func makeRoot() (string, error) {
+func makeRoot(named string) (string, error) {
+	if named != "" {
+		named, err := filepath.Abs(named)
+		if err == nil {
+			err = os.Mkdir(named, 0o755) // never an existing one, since it is removed afterwards
+		}
+		return named, err
+	}
 	parent := os.TempDir()
 	if info, err := os.Stat(parent); err != nil || len(parent) > 12 || info.Mode()&0o001 == 0 {
 		parent = "/tmp"

@@ -83,6 +83,8 @@ func (h *host) runStandIn(argv []string) (response control.Response, err error) 
 	switch name {
 	case "apt-get", "dnf":
 		err = h.installPackages(args)
+	case "nvidia-smi":
+		response.Output, err = h.queryCards(args)
 	case "dkms":
 		err = h.buildModule()
 	case "modprobe":
@@ -98,6 +100,21 @@ func (h *host) runStandIn(argv []string) (response control.Response, err error) 
 		}
 	}
 	return response, err
+}
+
+// queryCards is the one form of nvidia-smi that the simulator knows.
+func (h *host) queryCards(args []string) (output string, err error) {
+	if !slices.Equal(args, []string{"--query-gpu=uuid,name,memory.total,temperature.gpu", "--format=csv,noheader,nounits"}) {
+		return "", errors.New("the simulator has only --query-gpu=uuid,name,memory.total,temperature.gpu --format=csv,noheader,nounits")
+	}
+	for _, card := range h.Cards {
+		temperature := fmt.Sprint(card.Reading("temperature"))
+		if card.VGPU {
+			temperature = "[N/A]"
+		}
+		output += fmt.Sprintf("%s, %s, %d, %s\n", card.UUID, card.Name, card.MemoryMiB, temperature)
+	}
+	return output, nil
 }
 
 func (h *host) installPackages(args []string) error {

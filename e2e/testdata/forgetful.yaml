@@ -1,0 +1,1 @@
+policy: {history_retention: 1s}

@@ -1,0 +1,1 @@
+mig: {keep_warm: 100ms}

@@ -1,0 +1,53 @@
+# fracgpu. Everything here is a default: uncomment what you change.
+# The daemon reads this file again when it is saved. Check it with `fracgpud --check-config`.
+
+#mode: auto
+#hands_off: false
+#gpus: []                 # such as [{match: [6, 7], mode: mps}]; by index, UUID or model; the last match wins
+#mig:
+#  layout_file: ""        # an nvidia-mig-parted file
+#  layout: ""             # the name of a layout in it
+#  keep_warm: 5m          # how long a released instance waits for the next request
+#mps:
+#  server_overhead: 64MiB
+#  context_overhead: 300MiB
+#  max_clients: 48        # on one card or instance; newer drivers take 60
+#timeslice:
+#  replicas: 4
+#  oversubscribe: false
+#driver:                  # for vGPUs only; see vgpu.md
+#  install: auto          # or never
+#  source: s3://ec2-linux-nvidia-drivers
+#  endpoint: ""           # the https URL of another S3 server
+#  version: ""            # pins a GRID release or a driver version
+#  sha256: ""             # needed with any other source
+#  module_type: proprietary
+#  timeout: 10m
+#  vgpus: []
+#  parents: {}
+#  supported: {}
+#metrics:
+#  counters_file: ""      # dcgm-exporter's CSV
+#  interval: 10s
+#  web_config_file: ""    # TLS and passwords
+#health:
+#  ignore_xids: []
+#  recover_after: 5m
+#access:
+#  groups: []             # who may lease; empty means every local user
+#  admin_group: fracgpu   # may change anyone's lease, as root may
+#policy:
+#  default_ttl: 8h
+#  max_ttl: 168h
+#  expiry_warning: 5m
+#  grace_period: 10s      # between SIGTERM and SIGKILL
+#  unleased: allow        # or end: what becomes of a GPU process with no lease
+#  checkpoint_signal: SIGTERM   # this and the rest: see policy.md
+#  max_fraction: 0.875
+#  senior_after: 1h
+#  history_retention: 400d
+#  teams: {}
+#  per_user: {}
+#  users: {}
+#  classes: {}
+#  prices: {}

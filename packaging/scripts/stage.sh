@@ -1,0 +1,37 @@
+#!/bin/sh
+# Lays out an installation: stage.sh PROGRAMS NATIVE_PROGRAMS FOLDER PREFIX.
+# The native programs are run for their help and completions; PREFIX is where the folder will be in the end.
+set -eu
+programs=$1 native=$2 out=$3 prefix=$4
+source=$(dirname "$0")/..
+
+put() { # put PATH: from standard input
+	mkdir -p "$(dirname "$out/$1")"
+	cat >"$out/$1"
+}
+
+# manual PROGRAM: its help, and that of each of its commands.
+manual() {
+	printf '.TH %s 1\n.SH NAME\n%s \\- share out the NVIDIA GPUs of a Linux host\n' "$1" "$1"
+	for command in '' $("$native/$1" --help | sed -n '/^Available Commands/,/^$/s/^  \([a-z]*\) .*/\1/p'); do
+		printf '.SH "%s"\n.nf\n' "${command:-DESCRIPTION}"
+		# shellcheck disable=SC2086 # no word at all for the program itself
+		"$native/$1" $command --help | sed "s/\\\\/\\\\e/g; s/-/\\\\-/g; s/^[.']/\\\\\&&/"
+		echo .fi
+	done
+}
+
+mkdir -p "$out/bin"
+for program in fracgpud fracgpuctl; do
+	install -m 755 "$programs/$program" "$out/bin/"
+	manual $program | put share/man/man1/$program.1
+done
+for unit in fracgpud.service fracgpud.socket; do
+	sed "s|/usr/bin/fracgpud|$prefix/bin/fracgpud|" "$source/systemd/$unit" | put lib/systemd/system/$unit
+done
+"$native/fracgpuctl" completion bash | put share/bash-completion/completions/fracgpuctl
+"$native/fracgpuctl" completion zsh | put share/zsh/site-functions/_fracgpuctl
+"$native/fracgpuctl" completion fish | put share/fish/vendor_completions.d/fracgpuctl.fish
+for file in config.yaml monitoring/dashboard.json monitoring/alerts.yaml ../LICENSE; do
+	put "share/doc/fracgpu/$(basename $file)" <"$source/$file"
+done
