@@ -15,6 +15,7 @@ as() { uid=$1 && shift && setpriv --reuid "$uid" --regid "$uid" --clear-groups "
 main_pid() { systemctl show -p MainPID --value fracgpud; }
 
 boot_cards() {
+	mount -o remount,exec /run # for the simulated library
 	systemd-run --quiet --unit cards fracgpu-sim host --root /run/sim --gpus A30,L4 -- sleep infinity
 	eventually 'fracgpu-sim state'
 	# The cards are simulated. systemd and the cgroups are the guest's own.
