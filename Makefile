@@ -16,11 +16,11 @@ GEN_GRPC := $(TOOLS)/protoc-gen-go-grpc-v1.6.2/protoc-gen-go-grpc
 
 PREFIX ?= /usr/local
 
-.PHONY: build demo install package hardware-check soak test-vm test lint generate check-generated fuzz clean
+.PHONY: build demo install package hardware-check soak test-vm test-kube test lint generate check-generated fuzz clean
 
 build:
 	CGO_ENABLED=1 $(GOBUILD) -o bin/ ./cmd/fracgpud
-	CGO_ENABLED=0 $(GOBUILD) -o bin/ ./cmd/fracgpuctl ./cmd/fracgpu-sim
+	CGO_ENABLED=0 $(GOBUILD) -o bin/ ./cmd/fracgpuctl ./cmd/fracgpu-sim ./cmd/fracgpu-kube
 
 demo: build
 	@PATH="$(CURDIR)/bin:$$PATH" scripts/demo.sh
@@ -43,6 +43,10 @@ soak:
 test-vm:
 	$(MAKE) package ARCHES=amd64
 	e2e/vm/run.sh dist/fracgpu_*_amd64.deb dist/fracgpu-sim_*_amd64.deb
+
+test-kube:
+	[ -d $(TOOLS)/kube ] || micromamba create -y -q -p $(TOOLS)/kube -c conda-forge kubernetes-server kubernetes-client kubernetes-helm etcd
+	PATH="$(TOOLS)/kube/bin:$$PATH" go test -count=1 -timeout 10m -tags cluster -run TestKube ./e2e
 
 test:
 	go test -race -count=1 -timeout 15m ./...

@@ -22,8 +22,9 @@ func TestImportsRunOneWay(t *testing.T) {
 	for packages, forbidden := range map[string]string{
 		"./cmd/fracgpud":          `^sim|^k8s.io/`,
 		"./cmd/fracgpu-check":     `^sim|^agent`,
+		"./cmd/fracgpu-kube":      `^sim|^agent|go-nvml`,
 		"./cmd/fracgpuctl":        `^agent|^sim|go-nvml|^k8s.io/`,
-		"./cmd/fracgpu-sim":       `^agent|go-nvml|^internal/mig`,
+		"./cmd/fracgpu-sim":       `^agent|go-nvml|^internal/mig|^k8s.io/`,
 		"./internal/...":          `^agent|^sim|^cmd`,
 		"./agent/internal/ledger": `go-nvml|bbolt|grpc`,
 	} {

@@ -14,18 +14,19 @@ import (
 	"github.com/fracgpu/fracgpu/internal/testneed"
 )
 
+func (h *testHost) cdiRegistry() *cdi.Cache {
+	cache, err := cdi.NewCache(cdi.WithSpecDirs(h.getenv("FRACGPU_ROOT")+"/run/cdi"), cdi.WithAutoRefresh(false))
+	if err != nil || len(cache.GetErrors()) > 0 {
+		h.t.Fatal(err, cache.GetErrors())
+	}
+	return cache
+}
+
 func TestAContainerStartsFromALeasesDevice(t *testing.T) {
 	t.Parallel()
 	runc, busybox := testneed.Program(t, "runc"), testneed.Program(t, "busybox")
 	testneed.Root(t)
 	h := startHost(t, "--gpus", "A30,L4")
-	registry := func() *cdi.Cache {
-		cache, err := cdi.NewCache(cdi.WithSpecDirs(h.getenv("FRACGPU_ROOT")+"/run/cdi"), cdi.WithAutoRefresh(false))
-		if err != nil || len(cache.GetErrors()) > 0 {
-			t.Fatal(err, cache.GetErrors())
-		}
-		return cache
-	}
 	for _, c := range []struct{ share, check, want string }{
 		{"1g.6gb", "ls -1 /dev/nvidia? /dev/nvidia-caps /usr/lib64", "/dev/nvidia0 /dev/nvidia-caps: nvidia-cap12 nvidia-cap13 /usr/lib64: libnvidia-ml.so.1"},
 		{"15GiB", "ls -1 /dev/nvidia?; test -S $CUDA_MPS_PIPE_DIRECTORY/control && echo $FRACGPU_MEMORY_MIB", "/dev/nvidia1 15360"},
@@ -41,7 +42,7 @@ func TestAContainerStartsFromALeasesDevice(t *testing.T) {
 		if err := json.Unmarshal(text, &spec); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := registry().InjectDevices(&spec, lease.GetCdiDevice()); err != nil {
+		if _, err := h.cdiRegistry().InjectDevices(&spec, lease.GetCdiDevice()); err != nil {
 			t.Fatal(err)
 		}
 		spec.Process.Terminal, spec.Process.Rlimits, spec.Process.Args = false, nil, []string{"/bin/sh", "-c", c.check}
@@ -55,7 +56,7 @@ func TestAContainerStartsFromALeasesDevice(t *testing.T) {
 		}
 	}
 	h.run("fracgpuctl", "release", "--all")
-	if left := registry().ListDevices(); len(left) > 0 {
+	if left := h.cdiRegistry().ListDevices(); len(left) > 0 {
 		t.Errorf("released leases are still devices: %v", left)
 	}
 }

@@ -36,7 +36,7 @@ func build() error {
 		daemon.Args = slices.Insert(daemon.Args, 2, "-race")
 		os.Setenv("GORACE", "halt_on_error=1 atexit_sleep_ms=0")
 	}
-	clients := exec.Command("go", "build", "-o", bin, "../cmd/fracgpuctl", "../cmd/fracgpu-sim")
+	clients := exec.Command("go", "build", "-o", bin, "../cmd/fracgpuctl", "../cmd/fracgpu-sim", "../cmd/fracgpu-kube")
 	clients.Env = append(os.Environ(), "CGO_ENABLED=0")
 	for _, command := range []*exec.Cmd{daemon, clients} {
 		if said, err := command.CombinedOutput(); err != nil {

@@ -27,6 +27,9 @@ const (
 	filePrefix = "fracgpu-lease-"
 )
 
+// BareSuffix after a name gives the device without the lease's variables, which would overwrite those of a container's other leases.
+const BareSuffix = ".bare"
+
 // Name returns what a container runtime is given for a lease.
 func Name(lease string) string { return kind + "=" + lease }
 
@@ -69,8 +72,11 @@ func (r *Registry) Publish(device Device) error {
 	for _, folder := range device.Folders {
 		edits.Mounts = append(edits.Mounts, &specs.Mount{HostPath: folder, ContainerPath: folder, Options: []string{"rw", "nosuid", "nodev", "bind"}})
 	}
+	bare := edits
+	bare.Env = edits.Env[len(edits.Env)-1:]
+	devices := []specs.Device{{Name: device.Lease, ContainerEdits: edits}, {Name: device.Lease + BareSuffix, ContainerEdits: bare}}
 	// 0.5.0 is the first version in which a name may start with a digit.
-	text, err := json.Marshal(specs.Spec{Version: "0.5.0", Kind: kind, Devices: []specs.Device{{Name: device.Lease, ContainerEdits: edits}}})
+	text, err := json.Marshal(specs.Spec{Version: "0.5.0", Kind: kind, Devices: devices})
 	if err != nil {
 		return err
 	}

@@ -219,8 +219,14 @@ func (d *decoder) structure(node *yaml.Node, into reflect.Value, path []string) 
 		if i := slices.IndexFunc(known, func(name string) bool { return strings.EqualFold(name, key) }); i >= 0 {
 			return known[i], nil
 		}
+		if _, lenient := into.Interface().(interface{ IgnoreOtherKeys() }); lenient {
+			return key, nil
+		}
 		return nil, fmt.Errorf("unknown key %q; the keys here are %s", key, strings.Join(known, ", "))
 	}, func(name any, value *yaml.Node, path []string) error {
+		if !fields[name.(string)].IsValid() {
+			return nil
+		}
 		missing = slices.DeleteFunc(missing, func(required string) bool { return required == name && !isNull(value) })
 		return d.value(value, fields[name.(string)], path)
 	})

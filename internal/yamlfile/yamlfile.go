@@ -45,6 +45,7 @@ func Read(path string) ([]byte, error) {
 // Keys are the fields' yaml tags, in any letter case. The tag option "required" refuses a mapping
 // without that key. A type reads itself through encoding.TextUnmarshaler, and a struct checks
 // itself through a Validate method. A single value stands for a list of one.
+// An unknown key is an error, except in a struct with an IgnoreOtherKeys method.
 func Decode(content []byte, target any) error {
 	stream := yaml.NewDecoder(bytes.NewReader(tidy(content)))
 	var root *yaml.Node

@@ -45,6 +45,7 @@ func defaultPolicy() Policy {
 			"notebook":   {TTL: lasting(4 * time.Hour), Idle: lasting(30 * time.Minute), Preemptible: true},
 			DefaultClass: {Preemptible: true},
 			"production": {HardOnly: true, NeverIdle: true, Spread: true},
+			"cluster":    {NeverIdle: true},
 			"sensitive":  {HardOnly: true, Destroy: true},
 		},
 	}

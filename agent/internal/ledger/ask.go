@@ -21,6 +21,7 @@ type Ask struct {
 	Idle        time.Duration
 	Wait        bool
 	WaitFor     time.Duration // 0 means for as long as it takes
+	NoExpiry    bool
 	DryRun      bool
 	Replicas    int  // how many leases, all or none; 0 means 1
 	Bound       bool // to the life of the caller's process

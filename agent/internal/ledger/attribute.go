@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/subtle"
 	"slices"
+	"strings"
 
 	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/proc"
@@ -39,7 +40,9 @@ func (c *card) holdOf(process gpu.Process, earlier *hold) *hold {
 	for _, ties := range []func(*hold) bool{
 		func(h *hold) bool { return h.lease.fathered(process) },
 		func(h *hold) bool {
-			return process.Key != "" && subtle.ConstantTimeCompare([]byte(process.Key), []byte(h.lease.Key)) == 1
+			return slices.ContainsFunc(strings.Split(process.Key, ","), func(key string) bool { // a container may have several
+				return key != "" && subtle.ConstantTimeCompare([]byte(key), []byte(h.lease.Key)) == 1
+			})
 		},
 		func(h *hold) bool { return h.Isolation == MIG && h.Gated },
 		func(h *hold) bool { return h == earlier },

@@ -80,10 +80,18 @@ type Lease struct {
 	Expires   time.Time     `json:"expires,omitzero"`
 	TTL       time.Duration `json:"ttl,omitempty"`
 	Warned    bool          `json:"warned,omitempty"` // of its expiry
+	Container Container     `json:"container,omitzero"`
 	Holder    Holder        `json:"holder,omitzero"`
 	Orphans   []proc.ID     `json:"orphans,omitempty"` // a few that have outlived the holder, by which a new daemon finds the rest
 	Grants    []Grant       `json:"grants"`
 	End       End           `json:"end,omitzero"`
+}
+
+// Container is the Kubernetes container that uses a lease.
+type Container struct {
+	Namespace string `json:"namespace"`
+	Pod       string `json:"pod"`
+	Name      string `json:"name"`
 }
 
 // Terms are what a lease's class meant when it was granted. A later change of the class does not reach it.

@@ -87,6 +87,24 @@ func (e Release) apply(l *Ledger) {
 	}
 }
 
+// Label notes which container uses a lease.
+type Label struct {
+	Ticket    Ticket
+	Caller    Caller
+	ID        string
+	Container Container
+}
+
+func (e Label) apply(l *Ledger) {
+	le, refusal := l.live(e.ID, e.Caller)
+	if refusal = cmp.Or(l.CheckAdmin(e.Caller, "label a lease"), refusal); refusal != nil {
+		l.deny(e.Ticket, refusal)
+		return
+	}
+	le.Container, le.dirty = e.Container, true
+	l.reply(e.Ticket, l.viewOf(le))
+}
+
 // Renew makes a lease last TTL from now.
 type Renew struct {
 	Ticket Ticket

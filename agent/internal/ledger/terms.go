@@ -31,6 +31,10 @@ func (l *Ledger) draft(e Ask) (Lease, *Refusal) {
 	}
 	record.TTL = cmp.Or(e.TTL, min(record.TTL, l.maxTTL(record.Class)))
 
+	if e.NoExpiry {
+		record.TTL = 0
+	}
+
 	var refusal *Refusal
 	switch {
 	case e.Spec.Share == share.Share{}:
@@ -47,6 +51,10 @@ func (l *Ledger) draft(e Ask) (Lease, *Refusal) {
 		refusal = refuse(ReasonClassForbids, "class %s is reclaimed after %s idle at the latest\nask for less, or use another --class", record.Class, class.Idle)
 	case e.Spec.Share.Fraction > policy.MaxFraction:
 		refusal = refuse(ReasonFractionTooLarge, "%s is above max_fraction, %.4g: it is a whole card in disguise\nask for whole, or for %.4[2]g or less", e.Spec.Share.Describe(), policy.MaxFraction)
+	case e.NoExpiry && e.TTL > 0:
+		refusal = refuse(ReasonInvalid, "a lease has a ttl or no expiry, not both")
+	case e.NoExpiry && !l.IsAdmin(e.Caller):
+		refusal = l.CheckAdmin(e.Caller, "hold a lease with no expiry")
 	case e.Bound && e.Caller.Process.PID == 0:
 		refusal = errUnseenCaller
 	}

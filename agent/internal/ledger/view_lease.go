@@ -52,6 +52,7 @@ type DeviceView struct {
 	GPU       int
 	Model     string
 	Processes []gpu.Process
+	Healthy   bool
 	Watched   bool // its card answers, so Processes is current
 	Activity  float64
 	Measured  bool // Activity is
@@ -120,6 +121,8 @@ func (l *Ledger) viewOf(le *lease) LeaseView {
 		device := DeviceView{Grant: h.Grant, GPU: -1, Processes: h.processes}
 		if h.card != nil {
 			device.GPU, device.Model = h.card.facts.Index, h.card.facts.Model
+			in := findInstance(h.card.Instances, h.Instance)
+			device.Healthy = h.card.unfitness() == "" && (in == nil || in.Fault.What == "")
 			device.Watched = h.card.healthy()
 			device.Activity, device.Measured = l.activity(h)
 		}
@@ -176,7 +179,7 @@ func (le *lease) progress() string {
 		if c.running != nil {
 			switch op := c.running.op.(type) {
 			case SwitchMIG:
-				doing = "turning MIG " + onOff(op.On)
+				doing = map[bool]string{true: "enabling MIG", false: "disabling MIG"}[op.On]
 			case Destroy:
 				doing = "clearing away a warm instance"
 			case Build:

@@ -46,6 +46,15 @@ func CheckCounters(settings *config.Config) ledger.Condition {
 
 func collectDCGM(out chan<- prometheus.Metric, s *snapshot, hostname string) {
 	fields, _ := selectFields(s.counters)
+	// A device's figures are a container's only when no other shares the device.
+	users := map[string]ledger.Container{}
+	for _, lease := range s.leases {
+		for _, device := range lease.Devices {
+			if device.EnforcedBy == ledger.ByHardware {
+				users[device.Device] = lease.Container
+			}
+		}
+	}
 	for _, card := range s.host.Cards {
 		if !card.Sampled {
 			continue
@@ -70,10 +79,14 @@ func collectDCGM(out chan<- prometheus.Metric, s *snapshot, hostname string) {
 		if card.VGPU {
 			readings[gpu.FieldLicence] = flag(!card.State.Unlicensed)
 		}
-		export(readings, labels)
+		export(readings, slices.Concat(labels, containerLabels(users[card.UUID])))
 		for _, in := range card.State.Instances {
 			profile, _ := card.State.Profiles.ByID(in.ProfileID)
-			export(instanceReadings(card, in, profile), append(slices.Clip(labels), "GPU_I_PROFILE", profile.Name.String(), "GPU_I_ID", strconv.Itoa(in.ID)))
+			own := []string{"GPU_I_PROFILE", profile.Name.String(), "GPU_I_ID", strconv.Itoa(in.ID)}
+			if len(in.Computes) == 1 {
+				own = append(own, containerLabels(users[in.Computes[0].UUID])...)
+			}
+			export(instanceReadings(card, in, profile), slices.Concat(labels, own))
 		}
 		for _, field := range fields {
 			gauge(out, "fracgpu_gpu_field_supported", "1 when the card, as it is now, measures the DCGM field.",

@@ -81,6 +81,7 @@ func collectLeases(out chan<- prometheus.Metric, s *snapshot) {
 				"lease", lease.ID, "owner", lease.Owner.Name, "team", lease.Team, "name", lease.Name,
 				"gpu", strconv.Itoa(device.GPU), "device", device.Device, "isolation", string(device.Isolation), "profile", device.Profile,
 			}
+			labels = append(labels, containerLabels(lease.Container)...)
 			gauge(out, "fracgpu_lease_memory_limit_bytes", "The memory that the share may use.", float64(device.MemoryMiB)*mebibyte, labels...)
 			if device.Fraction > 0 {
 				gauge(out, "fracgpu_lease_fraction", "The share's part of a physical card.", device.Fraction, labels...)
@@ -93,4 +94,11 @@ func collectLeases(out chan<- prometheus.Metric, s *snapshot) {
 			}
 		}
 	}
+}
+
+func containerLabels(c ledger.Container) []string {
+	if c == (ledger.Container{}) {
+		return nil
+	}
+	return []string{"namespace", c.Namespace, "pod", c.Pod, "container", c.Name}
 }

@@ -27,6 +27,9 @@ func leaseMessage(lease ledger.LeaseView, withSecrets bool) *fracgpuv1.Lease {
 		CreatedAt: timestamp(lease.Created), ExpiresAt: timestamp(lease.Expires), EndReason: string(lease.End.Reason), Note: lease.Note,
 		Class: lease.Class, Team: lease.Team, Preemptible: lease.Terms.Preemptible, Borrowing: lease.Borrowing, QueuePosition: int32(lease.Position),
 	}
+	if c := lease.Container; c != (ledger.Container{}) {
+		message.Container = &fracgpuv1.Container{Namespace: c.Namespace, Pod: c.Pod, Name: c.Name}
+	}
 	if lease.Terms.Idle > 0 {
 		message.Idle = durationpb.New(lease.Terms.Idle)
 	}
@@ -35,8 +38,8 @@ func leaseMessage(lease ledger.LeaseView, withSecrets bool) *fracgpuv1.Lease {
 	}
 	for _, device := range lease.Devices {
 		message.Devices = append(message.Devices, &fracgpuv1.Device{
-			Utilization: optional(device.Activity, device.Measured),
-			Gpu:         int32(device.GPU), GpuUuid: device.Card, Model: device.Model, Uuid: device.Device,
+			Healthy: device.Healthy, Utilization: optional(device.Activity, device.Measured),
+			Gpu: int32(device.GPU), GpuUuid: device.Card, Model: device.Model, Uuid: device.Device,
 			Isolation: string(device.Isolation), Profile: device.Profile, MemoryMib: int32(device.MemoryMiB),
 			Fraction: device.Fraction, LimitEnforcedBy: string(device.EnforcedBy),
 			ComputePercent: int32(device.ComputePercent), MemoryUsedMib: int32(device.UsedMiB()),
@@ -84,6 +87,9 @@ func cardMessage(card ledger.CardView) *fracgpuv1.Gpu {
 		Fraction: card.Fraction, MemoryMib: int32(card.MemoryMiB), UsableMemoryMib: int32(card.UsableMiB),
 		MigEnabled: card.State.MIG, MigPending: card.State.MIGPending, MemorySlices: int32(memorySlices),
 		Fits: card.Fits, LeaseIds: card.Leases, UnleasedProcesses: processMessages(card.Strays),
+	}
+	if node := int32(card.NUMANode); node >= 0 && card.UUID != "" {
+		message.NumaNode = &node
 	}
 	reading := func(field string, unit float64) *float64 {
 		value, measured := card.Sample.Card[field]

@@ -77,7 +77,7 @@ func toAsk(request *fracgpuv1.CreateLeaseRequest) (ledger.Ask, error) {
 			ComputePercent: int(request.GetComputePercent()),
 		},
 		TTL: ttl, Name: request.GetName(), RequestID: request.GetRequestId(), DryRun: request.GetDryRun(),
-		Replicas: int(request.GetReplicas()), Bound: request.GetBindToCaller(),
+		Replicas: int(request.GetReplicas()), Bound: request.GetBindToCaller(), NoExpiry: request.GetNoExpiry(),
 	}
 	return ask, cmp.Or(isolationErr, ttlErr, idleErr, waitErr, checkText("class", ask.Class), checkText("team", ask.Team),
 		checkRange("count", request.GetCount(), maxCount), checkRange("compute", request.GetComputePercent(), 100),

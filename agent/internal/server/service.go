@@ -127,6 +127,18 @@ func (s *service) RenewLease(ctx context.Context, request *fracgpuv1.RenewLeaseR
 	return &fracgpuv1.RenewLeaseResponse{Lease: lease}, err
 }
 
+func (s *service) LabelLease(ctx context.Context, request *fracgpuv1.LabelLeaseRequest) (*fracgpuv1.LabelLeaseResponse, error) {
+	given := request.GetContainer()
+	container := ledger.Container{Namespace: given.GetNamespace(), Pod: given.GetPod(), Name: given.GetName()}
+	if err := cmp.Or(checkText("namespace", container.Namespace), checkText("pod", container.Pod), checkText("container", container.Name)); err != nil {
+		return nil, err
+	}
+	lease, err := s.change(ctx, request.GetId(), func(ticket ledger.Ticket, caller ledger.Caller, id string) ledger.Event {
+		return ledger.Label{Ticket: ticket, Caller: caller, ID: id, Container: container}
+	})
+	return &fracgpuv1.LabelLeaseResponse{Lease: lease}, err
+}
+
 func (s *service) ReleaseLease(ctx context.Context, request *fracgpuv1.ReleaseLeaseRequest) (*fracgpuv1.ReleaseLeaseResponse, error) {
 	lease, err := s.change(ctx, request.GetId(), func(ticket ledger.Ticket, caller ledger.Caller, id string) ledger.Event {
 		return ledger.Release{Ticket: ticket, Caller: caller, ID: id, Finished: request.GetFinished()}

@@ -63,7 +63,9 @@ type CreateLeaseRequest struct {
 	// One of the caller's teams. The default is the first by name.
 	Team string `protobuf:"bytes,16,opt,name=team,proto3" json:"team,omitempty"`
 	// Reclaim the lease when it has been idle for so long.
-	Idle          *durationpb.Duration `protobuf:"bytes,17,opt,name=idle,proto3" json:"idle,omitempty"`
+	Idle *durationpb.Duration `protobuf:"bytes,17,opt,name=idle,proto3" json:"idle,omitempty"`
+	// The lease lasts until it is released. It is for admins.
+	NoExpiry      bool `protobuf:"varint,18,opt,name=no_expiry,json=noExpiry,proto3" json:"no_expiry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -215,6 +217,13 @@ func (x *CreateLeaseRequest) GetIdle() *durationpb.Duration {
 		return x.Idle
 	}
 	return nil
+}
+
+func (x *CreateLeaseRequest) GetNoExpiry() bool {
+	if x != nil {
+		return x.NoExpiry
+	}
+	return false
 }
 
 type CreateLeaseResponse struct {
@@ -680,6 +689,164 @@ func (x *RenewLeaseResponse) GetLease() *Lease {
 	return nil
 }
 
+type LabelLeaseRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Unset when none does.
+	Container     *Container `protobuf:"bytes,2,opt,name=container,proto3" json:"container,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LabelLeaseRequest) Reset() {
+	*x = LabelLeaseRequest{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LabelLeaseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LabelLeaseRequest) ProtoMessage() {}
+
+func (x *LabelLeaseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LabelLeaseRequest.ProtoReflect.Descriptor instead.
+func (*LabelLeaseRequest) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *LabelLeaseRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *LabelLeaseRequest) GetContainer() *Container {
+	if x != nil {
+		return x.Container
+	}
+	return nil
+}
+
+type LabelLeaseResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Lease         *Lease                 `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LabelLeaseResponse) Reset() {
+	*x = LabelLeaseResponse{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LabelLeaseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LabelLeaseResponse) ProtoMessage() {}
+
+func (x *LabelLeaseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LabelLeaseResponse.ProtoReflect.Descriptor instead.
+func (*LabelLeaseResponse) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *LabelLeaseResponse) GetLease() *Lease {
+	if x != nil {
+		return x.Lease
+	}
+	return nil
+}
+
+// Container is a container of a Kubernetes pod.
+type Container struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Pod           string                 `protobuf:"bytes,2,opt,name=pod,proto3" json:"pod,omitempty"`
+	Name          string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Container) Reset() {
+	*x = Container{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Container) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Container) ProtoMessage() {}
+
+func (x *Container) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Container.ProtoReflect.Descriptor instead.
+func (*Container) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Container) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *Container) GetPod() string {
+	if x != nil {
+		return x.Pod
+	}
+	return ""
+}
+
+func (x *Container) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 type ReleaseLeaseRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -691,7 +858,7 @@ type ReleaseLeaseRequest struct {
 
 func (x *ReleaseLeaseRequest) Reset() {
 	*x = ReleaseLeaseRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[10]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -703,7 +870,7 @@ func (x *ReleaseLeaseRequest) String() string {
 func (*ReleaseLeaseRequest) ProtoMessage() {}
 
 func (x *ReleaseLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[10]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -716,7 +883,7 @@ func (x *ReleaseLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseLeaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{10}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ReleaseLeaseRequest) GetId() string {
@@ -742,7 +909,7 @@ type ReleaseLeaseResponse struct {
 
 func (x *ReleaseLeaseResponse) Reset() {
 	*x = ReleaseLeaseResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[11]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -754,7 +921,7 @@ func (x *ReleaseLeaseResponse) String() string {
 func (*ReleaseLeaseResponse) ProtoMessage() {}
 
 func (x *ReleaseLeaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[11]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -767,7 +934,7 @@ func (x *ReleaseLeaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseLeaseResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseLeaseResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{11}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ReleaseLeaseResponse) GetLease() *Lease {
@@ -785,7 +952,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[12]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -797,7 +964,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[12]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -810,7 +977,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{12}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{15}
 }
 
 type GetStatusResponse struct {
@@ -831,7 +998,7 @@ type GetStatusResponse struct {
 
 func (x *GetStatusResponse) Reset() {
 	*x = GetStatusResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[13]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -843,7 +1010,7 @@ func (x *GetStatusResponse) String() string {
 func (*GetStatusResponse) ProtoMessage() {}
 
 func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[13]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -856,7 +1023,7 @@ func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetStatusResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{13}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *GetStatusResponse) GetGpus() []*Gpu {
@@ -918,7 +1085,7 @@ type DrainGpuRequest struct {
 
 func (x *DrainGpuRequest) Reset() {
 	*x = DrainGpuRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[14]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -930,7 +1097,7 @@ func (x *DrainGpuRequest) String() string {
 func (*DrainGpuRequest) ProtoMessage() {}
 
 func (x *DrainGpuRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[14]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -943,7 +1110,7 @@ func (x *DrainGpuRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainGpuRequest.ProtoReflect.Descriptor instead.
 func (*DrainGpuRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{14}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DrainGpuRequest) GetGpu() string {
@@ -962,7 +1129,7 @@ type DrainGpuResponse struct {
 
 func (x *DrainGpuResponse) Reset() {
 	*x = DrainGpuResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[15]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -974,7 +1141,7 @@ func (x *DrainGpuResponse) String() string {
 func (*DrainGpuResponse) ProtoMessage() {}
 
 func (x *DrainGpuResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[15]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -987,7 +1154,7 @@ func (x *DrainGpuResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainGpuResponse.ProtoReflect.Descriptor instead.
 func (*DrainGpuResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{15}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DrainGpuResponse) GetGpu() *Gpu {
@@ -1007,7 +1174,7 @@ type ResumeGpuRequest struct {
 
 func (x *ResumeGpuRequest) Reset() {
 	*x = ResumeGpuRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[16]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1019,7 +1186,7 @@ func (x *ResumeGpuRequest) String() string {
 func (*ResumeGpuRequest) ProtoMessage() {}
 
 func (x *ResumeGpuRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[16]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1032,7 +1199,7 @@ func (x *ResumeGpuRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeGpuRequest.ProtoReflect.Descriptor instead.
 func (*ResumeGpuRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{16}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ResumeGpuRequest) GetGpu() string {
@@ -1051,7 +1218,7 @@ type ResumeGpuResponse struct {
 
 func (x *ResumeGpuResponse) Reset() {
 	*x = ResumeGpuResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[17]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1063,7 +1230,7 @@ func (x *ResumeGpuResponse) String() string {
 func (*ResumeGpuResponse) ProtoMessage() {}
 
 func (x *ResumeGpuResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[17]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1076,7 +1243,7 @@ func (x *ResumeGpuResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeGpuResponse.ProtoReflect.Descriptor instead.
 func (*ResumeGpuResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{17}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ResumeGpuResponse) GetGpu() *Gpu {
@@ -1095,7 +1262,7 @@ type InstallDriverRequest struct {
 
 func (x *InstallDriverRequest) Reset() {
 	*x = InstallDriverRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[18]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1107,7 +1274,7 @@ func (x *InstallDriverRequest) String() string {
 func (*InstallDriverRequest) ProtoMessage() {}
 
 func (x *InstallDriverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[18]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1120,7 +1287,7 @@ func (x *InstallDriverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallDriverRequest.ProtoReflect.Descriptor instead.
 func (*InstallDriverRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{18}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *InstallDriverRequest) GetDryRun() bool {
@@ -1140,7 +1307,7 @@ type InstallDriverResponse struct {
 
 func (x *InstallDriverResponse) Reset() {
 	*x = InstallDriverResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[19]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1152,7 +1319,7 @@ func (x *InstallDriverResponse) String() string {
 func (*InstallDriverResponse) ProtoMessage() {}
 
 func (x *InstallDriverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[19]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1165,7 +1332,7 @@ func (x *InstallDriverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallDriverResponse.ProtoReflect.Descriptor instead.
 func (*InstallDriverResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{19}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *InstallDriverResponse) GetPlan() []string {
@@ -1199,7 +1366,7 @@ type Driver struct {
 
 func (x *Driver) Reset() {
 	*x = Driver{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[20]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1211,7 +1378,7 @@ func (x *Driver) String() string {
 func (*Driver) ProtoMessage() {}
 
 func (x *Driver) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[20]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1224,7 +1391,7 @@ func (x *Driver) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Driver.ProtoReflect.Descriptor instead.
 func (*Driver) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{20}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Driver) GetState() string {
@@ -1310,7 +1477,7 @@ type ListHistoryRequest struct {
 
 func (x *ListHistoryRequest) Reset() {
 	*x = ListHistoryRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1322,7 +1489,7 @@ func (x *ListHistoryRequest) String() string {
 func (*ListHistoryRequest) ProtoMessage() {}
 
 func (x *ListHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1335,7 +1502,7 @@ func (x *ListHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHistoryRequest.ProtoReflect.Descriptor instead.
 func (*ListHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{21}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListHistoryRequest) GetLeaseId() string {
@@ -1368,7 +1535,7 @@ type ListHistoryResponse struct {
 
 func (x *ListHistoryResponse) Reset() {
 	*x = ListHistoryResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1380,7 +1547,7 @@ func (x *ListHistoryResponse) String() string {
 func (*ListHistoryResponse) ProtoMessage() {}
 
 func (x *ListHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1393,7 +1560,7 @@ func (x *ListHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHistoryResponse.ProtoReflect.Descriptor instead.
 func (*ListHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{22}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListHistoryResponse) GetEvents() []*Event {
@@ -1416,7 +1583,7 @@ type GetUsageRequest struct {
 
 func (x *GetUsageRequest) Reset() {
 	*x = GetUsageRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1428,7 +1595,7 @@ func (x *GetUsageRequest) String() string {
 func (*GetUsageRequest) ProtoMessage() {}
 
 func (x *GetUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1441,7 +1608,7 @@ func (x *GetUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetUsageRequest.ProtoReflect.Descriptor instead.
 func (*GetUsageRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{23}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *GetUsageRequest) GetSince() *timestamppb.Timestamp {
@@ -1481,7 +1648,7 @@ type GetUsageResponse struct {
 
 func (x *GetUsageResponse) Reset() {
 	*x = GetUsageResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[24]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1493,7 +1660,7 @@ func (x *GetUsageResponse) String() string {
 func (*GetUsageResponse) ProtoMessage() {}
 
 func (x *GetUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[24]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1506,7 +1673,7 @@ func (x *GetUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetUsageResponse.ProtoReflect.Descriptor instead.
 func (*GetUsageResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{24}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *GetUsageResponse) GetSince() *timestamppb.Timestamp {
@@ -1561,7 +1728,7 @@ type UsageRow struct {
 
 func (x *UsageRow) Reset() {
 	*x = UsageRow{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[25]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1573,7 +1740,7 @@ func (x *UsageRow) String() string {
 func (*UsageRow) ProtoMessage() {}
 
 func (x *UsageRow) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[25]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1586,7 +1753,7 @@ func (x *UsageRow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageRow.ProtoReflect.Descriptor instead.
 func (*UsageRow) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{25}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *UsageRow) GetUser() string {
@@ -1651,7 +1818,7 @@ type Advice struct {
 
 func (x *Advice) Reset() {
 	*x = Advice{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1663,7 +1830,7 @@ func (x *Advice) String() string {
 func (*Advice) ProtoMessage() {}
 
 func (x *Advice) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1676,7 +1843,7 @@ func (x *Advice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Advice.ProtoReflect.Descriptor instead.
 func (*Advice) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{26}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Advice) GetLeaseId() string {
@@ -1717,7 +1884,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[27]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1729,7 +1896,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[27]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1742,7 +1909,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{27}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *WatchEventsRequest) GetLeaseId() string {
@@ -1761,7 +1928,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[28]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1773,7 +1940,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[28]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1786,7 +1953,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{28}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *WatchEventsResponse) GetEvent() *Event {
@@ -1822,7 +1989,8 @@ type Lease struct {
 	Processes []*Process `protobuf:"bytes,13,rep,name=processes,proto3" json:"processes,omitempty"`
 	// Once it is ending: "released", "expired", "abandoned", "finished", "idle" or "preempted".
 	EndReason string `protobuf:"bytes,14,opt,name=end_reason,json=endReason,proto3" json:"end_reason,omitempty"`
-	// What a container runtime takes as a device: "fracgpu.io/lease=ID".
+	// What a container runtime takes as a device: "fracgpu.io/lease=ID". With ".bare" added it
+	// sets none of the lease's variables, so that a container can be given several.
 	CdiDevice string `protobuf:"bytes,15,opt,name=cdi_device,json=cdiDevice,proto3" json:"cdi_device,omitempty"`
 	// For people: the last thing that was done to its processes, such as stopping one that was over the limit.
 	Note  string `protobuf:"bytes,16,opt,name=note,proto3" json:"note,omitempty"`
@@ -1835,14 +2003,15 @@ type Lease struct {
 	// It holds room that is guaranteed to another team.
 	Borrowing bool `protobuf:"varint,21,opt,name=borrowing,proto3" json:"borrowing,omitempty"`
 	// From 1, while it is queued.
-	QueuePosition int32 `protobuf:"varint,22,opt,name=queue_position,json=queuePosition,proto3" json:"queue_position,omitempty"`
+	QueuePosition int32      `protobuf:"varint,22,opt,name=queue_position,json=queuePosition,proto3" json:"queue_position,omitempty"`
+	Container     *Container `protobuf:"bytes,23,opt,name=container,proto3" json:"container,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[29]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1854,7 +2023,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[29]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1867,7 +2036,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{29}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Lease) GetId() string {
@@ -2024,6 +2193,13 @@ func (x *Lease) GetQueuePosition() int32 {
 	return 0
 }
 
+func (x *Lease) GetContainer() *Container {
+	if x != nil {
+		return x.Container
+	}
+	return nil
+}
+
 // Device is one share of a lease.
 type Device struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2047,14 +2223,16 @@ type Device struct {
 	ComputePercent int32 `protobuf:"varint,10,opt,name=compute_percent,json=computePercent,proto3" json:"compute_percent,omitempty"`
 	MemoryUsedMib  int32 `protobuf:"varint,11,opt,name=memory_used_mib,json=memoryUsedMib,proto3" json:"memory_used_mib,omitempty"`
 	// The part of the time in which its own processes computed, 0 to 1. Unset where that cannot be measured.
-	Utilization   *float64 `protobuf:"fixed64,12,opt,name=utilization,proto3,oneof" json:"utilization,omitempty"`
+	Utilization *float64 `protobuf:"fixed64,12,opt,name=utilization,proto3,oneof" json:"utilization,omitempty"`
+	// False while its card or its instance has a fault.
+	Healthy       bool `protobuf:"varint,13,opt,name=healthy,proto3" json:"healthy,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[30]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2066,7 +2244,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[30]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2079,7 +2257,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{30}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Device) GetGpu() int32 {
@@ -2166,6 +2344,13 @@ func (x *Device) GetUtilization() float64 {
 	return 0
 }
 
+func (x *Device) GetHealthy() bool {
+	if x != nil {
+		return x.Healthy
+	}
+	return false
+}
+
 // Process is a process that uses a GPU.
 type Process struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2179,7 +2364,7 @@ type Process struct {
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[31]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2191,7 +2376,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[31]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2204,7 +2389,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{31}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Process) GetPid() int32 {
@@ -2271,13 +2456,15 @@ type Gpu struct {
 	Utilization        *float64 `protobuf:"fixed64,21,opt,name=utilization,proto3,oneof" json:"utilization,omitempty"`
 	TemperatureCelsius *float64 `protobuf:"fixed64,22,opt,name=temperature_celsius,json=temperatureCelsius,proto3,oneof" json:"temperature_celsius,omitempty"`
 	PowerWatts         *float64 `protobuf:"fixed64,23,opt,name=power_watts,json=powerWatts,proto3,oneof" json:"power_watts,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// Unset where the host does not say.
+	NumaNode      *int32 `protobuf:"varint,24,opt,name=numa_node,json=numaNode,proto3,oneof" json:"numa_node,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Gpu) Reset() {
 	*x = Gpu{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[32]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2289,7 +2476,7 @@ func (x *Gpu) String() string {
 func (*Gpu) ProtoMessage() {}
 
 func (x *Gpu) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[32]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2302,7 +2489,7 @@ func (x *Gpu) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
 func (*Gpu) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{32}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Gpu) GetIndex() int32 {
@@ -2466,6 +2653,13 @@ func (x *Gpu) GetPowerWatts() float64 {
 	return 0
 }
 
+func (x *Gpu) GetNumaNode() int32 {
+	if x != nil && x.NumaNode != nil {
+		return *x.NumaNode
+	}
+	return 0
+}
+
 // Profile is a kind of MIG instance that a card can make.
 type Profile struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -2480,7 +2674,7 @@ type Profile struct {
 
 func (x *Profile) Reset() {
 	*x = Profile{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[33]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2492,7 +2686,7 @@ func (x *Profile) String() string {
 func (*Profile) ProtoMessage() {}
 
 func (x *Profile) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[33]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2505,7 +2699,7 @@ func (x *Profile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Profile.ProtoReflect.Descriptor instead.
 func (*Profile) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{33}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Profile) GetName() string {
@@ -2555,7 +2749,7 @@ type Instance struct {
 
 func (x *Instance) Reset() {
 	*x = Instance{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[34]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2567,7 +2761,7 @@ func (x *Instance) String() string {
 func (*Instance) ProtoMessage() {}
 
 func (x *Instance) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[34]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2580,7 +2774,7 @@ func (x *Instance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Instance.ProtoReflect.Descriptor instead.
 func (*Instance) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{34}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Instance) GetProfile() string {
@@ -2639,7 +2833,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[35]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2651,7 +2845,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[35]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2664,7 +2858,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{35}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Warning) GetCode() string {
@@ -2705,7 +2899,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[36]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2717,7 +2911,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[36]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2730,7 +2924,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{36}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -2780,7 +2974,7 @@ var File_fracgpu_v1_fracgpu_proto protoreflect.FileDescriptor
 const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\n" +
 	"\x18fracgpu/v1/fracgpu.proto\x12\n" +
-	"fracgpu.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x95\x04\n" +
+	"fracgpu.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb2\x04\n" +
 	"\x12CreateLeaseRequest\x12\x14\n" +
 	"\x05share\x18\x01 \x01(\tR\x05share\x12\x1c\n" +
 	"\tisolation\x18\x02 \x01(\tR\tisolation\x12\x14\n" +
@@ -2800,7 +2994,8 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\fwait_timeout\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\vwaitTimeout\x12\x14\n" +
 	"\x05class\x18\x0f \x01(\tR\x05class\x12\x12\n" +
 	"\x04team\x18\x10 \x01(\tR\x04team\x12-\n" +
-	"\x04idle\x18\x11 \x01(\v2\x19.google.protobuf.DurationR\x04idle\"i\n" +
+	"\x04idle\x18\x11 \x01(\v2\x19.google.protobuf.DurationR\x04idle\x12\x1b\n" +
+	"\tno_expiry\x18\x12 \x01(\bR\bnoExpiry\"i\n" +
 	"\x13CreateLeaseResponse\x12'\n" +
 	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\x12)\n" +
 	"\x06leases\x18\x02 \x03(\v2\x11.fracgpu.v1.LeaseR\x06leases\"$\n" +
@@ -2824,7 +3019,16 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"=\n" +
 	"\x12RenewLeaseResponse\x12'\n" +
-	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\"A\n" +
+	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\"X\n" +
+	"\x11LabelLeaseRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x123\n" +
+	"\tcontainer\x18\x02 \x01(\v2\x15.fracgpu.v1.ContainerR\tcontainer\"=\n" +
+	"\x12LabelLeaseResponse\x12'\n" +
+	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\"O\n" +
+	"\tContainer\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x10\n" +
+	"\x03pod\x18\x02 \x01(\tR\x03pod\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\"A\n" +
 	"\x13ReleaseLeaseRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bfinished\x18\x02 \x01(\bR\bfinished\"?\n" +
@@ -2895,7 +3099,7 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x12WatchEventsRequest\x12\x19\n" +
 	"\blease_id\x18\x01 \x01(\tR\aleaseId\">\n" +
 	"\x13WatchEventsResponse\x12'\n" +
-	"\x05event\x18\x01 \x01(\v2\x11.fracgpu.v1.EventR\x05event\"\x90\x06\n" +
+	"\x05event\x18\x01 \x01(\v2\x11.fracgpu.v1.EventR\x05event\"\xc5\x06\n" +
 	"\x05Lease\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x1b\n" +
@@ -2924,10 +3128,11 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x04idle\x18\x13 \x01(\v2\x19.google.protobuf.DurationR\x04idle\x12 \n" +
 	"\vpreemptible\x18\x14 \x01(\bR\vpreemptible\x12\x1c\n" +
 	"\tborrowing\x18\x15 \x01(\bR\tborrowing\x12%\n" +
-	"\x0equeue_position\x18\x16 \x01(\x05R\rqueuePosition\x1a6\n" +
+	"\x0equeue_position\x18\x16 \x01(\x05R\rqueuePosition\x123\n" +
+	"\tcontainer\x18\x17 \x01(\v2\x15.fracgpu.v1.ContainerR\tcontainer\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x86\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa0\x03\n" +
 	"\x06Device\x12\x10\n" +
 	"\x03gpu\x18\x01 \x01(\x05R\x03gpu\x12\x12\n" +
 	"\x04uuid\x18\x02 \x01(\tR\x04uuid\x12\x1c\n" +
@@ -2942,14 +3147,15 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x0fcompute_percent\x18\n" +
 	" \x01(\x05R\x0ecomputePercent\x12&\n" +
 	"\x0fmemory_used_mib\x18\v \x01(\x05R\rmemoryUsedMib\x12%\n" +
-	"\vutilization\x18\f \x01(\x01H\x00R\vutilization\x88\x01\x01B\x0e\n" +
+	"\vutilization\x18\f \x01(\x01H\x00R\vutilization\x88\x01\x01\x12\x18\n" +
+	"\ahealthy\x18\r \x01(\bR\ahealthyB\x0e\n" +
 	"\f_utilization\"h\n" +
 	"\aProcess\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x18\n" +
 	"\acommand\x18\x03 \x01(\tR\acommand\x12\x1d\n" +
 	"\n" +
-	"memory_mib\x18\x04 \x01(\x05R\tmemoryMib\"\xc3\x06\n" +
+	"memory_mib\x18\x04 \x01(\x05R\tmemoryMib\"\xf3\x06\n" +
 	"\x03Gpu\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
 	"\x04uuid\x18\x02 \x01(\tR\x04uuid\x12\x14\n" +
@@ -2980,10 +3186,13 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\vutilization\x18\x15 \x01(\x01H\x00R\vutilization\x88\x01\x01\x124\n" +
 	"\x13temperature_celsius\x18\x16 \x01(\x01H\x01R\x12temperatureCelsius\x88\x01\x01\x12$\n" +
 	"\vpower_watts\x18\x17 \x01(\x01H\x02R\n" +
-	"powerWatts\x88\x01\x01B\x0e\n" +
+	"powerWatts\x88\x01\x01\x12 \n" +
+	"\tnuma_node\x18\x18 \x01(\x05H\x03R\bnumaNode\x88\x01\x01B\x0e\n" +
 	"\f_utilizationB\x16\n" +
 	"\x14_temperature_celsiusB\x0e\n" +
-	"\f_power_watts\"x\n" +
+	"\f_power_wattsB\f\n" +
+	"\n" +
+	"_numa_node\"x\n" +
 	"\aProfile\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
@@ -3008,7 +3217,7 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\blease_id\x18\x03 \x01(\tR\aleaseId\x12\x14\n" +
 	"\x05owner\x18\x04 \x01(\tR\x05owner\x12\x18\n" +
 	"\amessage\x18\x05 \x01(\tR\amessage\x12\x16\n" +
-	"\x06reason\x18\x06 \x01(\tR\x06reason2\xfc\a\n" +
+	"\x06reason\x18\x06 \x01(\tR\x06reason2\xc9\b\n" +
 	"\fLeaseService\x12N\n" +
 	"\vCreateLease\x12\x1e.fracgpu.v1.CreateLeaseRequest\x1a\x1f.fracgpu.v1.CreateLeaseResponse\x12N\n" +
 	"\vAttachLease\x12\x1e.fracgpu.v1.AttachLeaseRequest\x1a\x1f.fracgpu.v1.AttachLeaseResponse\x12E\n" +
@@ -3016,7 +3225,9 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\n" +
 	"ListLeases\x12\x1d.fracgpu.v1.ListLeasesRequest\x1a\x1e.fracgpu.v1.ListLeasesResponse\x12K\n" +
 	"\n" +
-	"RenewLease\x12\x1d.fracgpu.v1.RenewLeaseRequest\x1a\x1e.fracgpu.v1.RenewLeaseResponse\x12Q\n" +
+	"RenewLease\x12\x1d.fracgpu.v1.RenewLeaseRequest\x1a\x1e.fracgpu.v1.RenewLeaseResponse\x12K\n" +
+	"\n" +
+	"LabelLease\x12\x1d.fracgpu.v1.LabelLeaseRequest\x1a\x1e.fracgpu.v1.LabelLeaseResponse\x12Q\n" +
 	"\fReleaseLease\x12\x1f.fracgpu.v1.ReleaseLeaseRequest\x1a .fracgpu.v1.ReleaseLeaseResponse\x12H\n" +
 	"\tGetStatus\x12\x1c.fracgpu.v1.GetStatusRequest\x1a\x1d.fracgpu.v1.GetStatusResponse\x12N\n" +
 	"\vListHistory\x12\x1e.fracgpu.v1.ListHistoryRequest\x1a\x1f.fracgpu.v1.ListHistoryResponse\x12E\n" +
@@ -3038,7 +3249,7 @@ func file_fracgpu_v1_fracgpu_proto_rawDescGZIP() []byte {
 	return file_fracgpu_v1_fracgpu_proto_rawDescData
 }
 
-var file_fracgpu_v1_fracgpu_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_fracgpu_v1_fracgpu_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_fracgpu_v1_fracgpu_proto_goTypes = []any{
 	(*CreateLeaseRequest)(nil),    // 0: fracgpu.v1.CreateLeaseRequest
 	(*CreateLeaseResponse)(nil),   // 1: fracgpu.v1.CreateLeaseResponse
@@ -3050,106 +3261,114 @@ var file_fracgpu_v1_fracgpu_proto_goTypes = []any{
 	(*ListLeasesResponse)(nil),    // 7: fracgpu.v1.ListLeasesResponse
 	(*RenewLeaseRequest)(nil),     // 8: fracgpu.v1.RenewLeaseRequest
 	(*RenewLeaseResponse)(nil),    // 9: fracgpu.v1.RenewLeaseResponse
-	(*ReleaseLeaseRequest)(nil),   // 10: fracgpu.v1.ReleaseLeaseRequest
-	(*ReleaseLeaseResponse)(nil),  // 11: fracgpu.v1.ReleaseLeaseResponse
-	(*GetStatusRequest)(nil),      // 12: fracgpu.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),     // 13: fracgpu.v1.GetStatusResponse
-	(*DrainGpuRequest)(nil),       // 14: fracgpu.v1.DrainGpuRequest
-	(*DrainGpuResponse)(nil),      // 15: fracgpu.v1.DrainGpuResponse
-	(*ResumeGpuRequest)(nil),      // 16: fracgpu.v1.ResumeGpuRequest
-	(*ResumeGpuResponse)(nil),     // 17: fracgpu.v1.ResumeGpuResponse
-	(*InstallDriverRequest)(nil),  // 18: fracgpu.v1.InstallDriverRequest
-	(*InstallDriverResponse)(nil), // 19: fracgpu.v1.InstallDriverResponse
-	(*Driver)(nil),                // 20: fracgpu.v1.Driver
-	(*ListHistoryRequest)(nil),    // 21: fracgpu.v1.ListHistoryRequest
-	(*ListHistoryResponse)(nil),   // 22: fracgpu.v1.ListHistoryResponse
-	(*GetUsageRequest)(nil),       // 23: fracgpu.v1.GetUsageRequest
-	(*GetUsageResponse)(nil),      // 24: fracgpu.v1.GetUsageResponse
-	(*UsageRow)(nil),              // 25: fracgpu.v1.UsageRow
-	(*Advice)(nil),                // 26: fracgpu.v1.Advice
-	(*WatchEventsRequest)(nil),    // 27: fracgpu.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),   // 28: fracgpu.v1.WatchEventsResponse
-	(*Lease)(nil),                 // 29: fracgpu.v1.Lease
-	(*Device)(nil),                // 30: fracgpu.v1.Device
-	(*Process)(nil),               // 31: fracgpu.v1.Process
-	(*Gpu)(nil),                   // 32: fracgpu.v1.Gpu
-	(*Profile)(nil),               // 33: fracgpu.v1.Profile
-	(*Instance)(nil),              // 34: fracgpu.v1.Instance
-	(*Warning)(nil),               // 35: fracgpu.v1.Warning
-	(*Event)(nil),                 // 36: fracgpu.v1.Event
-	nil,                           // 37: fracgpu.v1.Lease.EnvEntry
-	(*durationpb.Duration)(nil),   // 38: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 39: google.protobuf.Timestamp
+	(*LabelLeaseRequest)(nil),     // 10: fracgpu.v1.LabelLeaseRequest
+	(*LabelLeaseResponse)(nil),    // 11: fracgpu.v1.LabelLeaseResponse
+	(*Container)(nil),             // 12: fracgpu.v1.Container
+	(*ReleaseLeaseRequest)(nil),   // 13: fracgpu.v1.ReleaseLeaseRequest
+	(*ReleaseLeaseResponse)(nil),  // 14: fracgpu.v1.ReleaseLeaseResponse
+	(*GetStatusRequest)(nil),      // 15: fracgpu.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),     // 16: fracgpu.v1.GetStatusResponse
+	(*DrainGpuRequest)(nil),       // 17: fracgpu.v1.DrainGpuRequest
+	(*DrainGpuResponse)(nil),      // 18: fracgpu.v1.DrainGpuResponse
+	(*ResumeGpuRequest)(nil),      // 19: fracgpu.v1.ResumeGpuRequest
+	(*ResumeGpuResponse)(nil),     // 20: fracgpu.v1.ResumeGpuResponse
+	(*InstallDriverRequest)(nil),  // 21: fracgpu.v1.InstallDriverRequest
+	(*InstallDriverResponse)(nil), // 22: fracgpu.v1.InstallDriverResponse
+	(*Driver)(nil),                // 23: fracgpu.v1.Driver
+	(*ListHistoryRequest)(nil),    // 24: fracgpu.v1.ListHistoryRequest
+	(*ListHistoryResponse)(nil),   // 25: fracgpu.v1.ListHistoryResponse
+	(*GetUsageRequest)(nil),       // 26: fracgpu.v1.GetUsageRequest
+	(*GetUsageResponse)(nil),      // 27: fracgpu.v1.GetUsageResponse
+	(*UsageRow)(nil),              // 28: fracgpu.v1.UsageRow
+	(*Advice)(nil),                // 29: fracgpu.v1.Advice
+	(*WatchEventsRequest)(nil),    // 30: fracgpu.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),   // 31: fracgpu.v1.WatchEventsResponse
+	(*Lease)(nil),                 // 32: fracgpu.v1.Lease
+	(*Device)(nil),                // 33: fracgpu.v1.Device
+	(*Process)(nil),               // 34: fracgpu.v1.Process
+	(*Gpu)(nil),                   // 35: fracgpu.v1.Gpu
+	(*Profile)(nil),               // 36: fracgpu.v1.Profile
+	(*Instance)(nil),              // 37: fracgpu.v1.Instance
+	(*Warning)(nil),               // 38: fracgpu.v1.Warning
+	(*Event)(nil),                 // 39: fracgpu.v1.Event
+	nil,                           // 40: fracgpu.v1.Lease.EnvEntry
+	(*durationpb.Duration)(nil),   // 41: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 42: google.protobuf.Timestamp
 }
 var file_fracgpu_v1_fracgpu_proto_depIdxs = []int32{
-	38, // 0: fracgpu.v1.CreateLeaseRequest.ttl:type_name -> google.protobuf.Duration
-	38, // 1: fracgpu.v1.CreateLeaseRequest.wait_timeout:type_name -> google.protobuf.Duration
-	38, // 2: fracgpu.v1.CreateLeaseRequest.idle:type_name -> google.protobuf.Duration
-	29, // 3: fracgpu.v1.CreateLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	29, // 4: fracgpu.v1.CreateLeaseResponse.leases:type_name -> fracgpu.v1.Lease
-	29, // 5: fracgpu.v1.AttachLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	29, // 6: fracgpu.v1.GetLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	29, // 7: fracgpu.v1.ListLeasesResponse.leases:type_name -> fracgpu.v1.Lease
-	29, // 8: fracgpu.v1.ListLeasesResponse.queue:type_name -> fracgpu.v1.Lease
-	38, // 9: fracgpu.v1.RenewLeaseRequest.ttl:type_name -> google.protobuf.Duration
-	29, // 10: fracgpu.v1.RenewLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	29, // 11: fracgpu.v1.ReleaseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	32, // 12: fracgpu.v1.GetStatusResponse.gpus:type_name -> fracgpu.v1.Gpu
-	35, // 13: fracgpu.v1.GetStatusResponse.warnings:type_name -> fracgpu.v1.Warning
-	20, // 14: fracgpu.v1.GetStatusResponse.driver:type_name -> fracgpu.v1.Driver
-	32, // 15: fracgpu.v1.DrainGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
-	32, // 16: fracgpu.v1.ResumeGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
-	39, // 17: fracgpu.v1.Driver.retry_at:type_name -> google.protobuf.Timestamp
-	39, // 18: fracgpu.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
-	36, // 19: fracgpu.v1.ListHistoryResponse.events:type_name -> fracgpu.v1.Event
-	39, // 20: fracgpu.v1.GetUsageRequest.since:type_name -> google.protobuf.Timestamp
-	39, // 21: fracgpu.v1.GetUsageRequest.until:type_name -> google.protobuf.Timestamp
-	39, // 22: fracgpu.v1.GetUsageResponse.since:type_name -> google.protobuf.Timestamp
-	39, // 23: fracgpu.v1.GetUsageResponse.until:type_name -> google.protobuf.Timestamp
-	25, // 24: fracgpu.v1.GetUsageResponse.rows:type_name -> fracgpu.v1.UsageRow
-	26, // 25: fracgpu.v1.GetUsageResponse.advice:type_name -> fracgpu.v1.Advice
-	36, // 26: fracgpu.v1.WatchEventsResponse.event:type_name -> fracgpu.v1.Event
-	39, // 27: fracgpu.v1.Lease.created_at:type_name -> google.protobuf.Timestamp
-	39, // 28: fracgpu.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
-	30, // 29: fracgpu.v1.Lease.devices:type_name -> fracgpu.v1.Device
-	37, // 30: fracgpu.v1.Lease.env:type_name -> fracgpu.v1.Lease.EnvEntry
-	31, // 31: fracgpu.v1.Lease.processes:type_name -> fracgpu.v1.Process
-	38, // 32: fracgpu.v1.Lease.idle:type_name -> google.protobuf.Duration
-	33, // 33: fracgpu.v1.Gpu.profiles:type_name -> fracgpu.v1.Profile
-	34, // 34: fracgpu.v1.Gpu.instances:type_name -> fracgpu.v1.Instance
-	31, // 35: fracgpu.v1.Gpu.unleased_processes:type_name -> fracgpu.v1.Process
-	39, // 36: fracgpu.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 37: fracgpu.v1.LeaseService.CreateLease:input_type -> fracgpu.v1.CreateLeaseRequest
-	2,  // 38: fracgpu.v1.LeaseService.AttachLease:input_type -> fracgpu.v1.AttachLeaseRequest
-	4,  // 39: fracgpu.v1.LeaseService.GetLease:input_type -> fracgpu.v1.GetLeaseRequest
-	6,  // 40: fracgpu.v1.LeaseService.ListLeases:input_type -> fracgpu.v1.ListLeasesRequest
-	8,  // 41: fracgpu.v1.LeaseService.RenewLease:input_type -> fracgpu.v1.RenewLeaseRequest
-	10, // 42: fracgpu.v1.LeaseService.ReleaseLease:input_type -> fracgpu.v1.ReleaseLeaseRequest
-	12, // 43: fracgpu.v1.LeaseService.GetStatus:input_type -> fracgpu.v1.GetStatusRequest
-	21, // 44: fracgpu.v1.LeaseService.ListHistory:input_type -> fracgpu.v1.ListHistoryRequest
-	23, // 45: fracgpu.v1.LeaseService.GetUsage:input_type -> fracgpu.v1.GetUsageRequest
-	14, // 46: fracgpu.v1.LeaseService.DrainGpu:input_type -> fracgpu.v1.DrainGpuRequest
-	16, // 47: fracgpu.v1.LeaseService.ResumeGpu:input_type -> fracgpu.v1.ResumeGpuRequest
-	18, // 48: fracgpu.v1.LeaseService.InstallDriver:input_type -> fracgpu.v1.InstallDriverRequest
-	27, // 49: fracgpu.v1.LeaseService.WatchEvents:input_type -> fracgpu.v1.WatchEventsRequest
-	1,  // 50: fracgpu.v1.LeaseService.CreateLease:output_type -> fracgpu.v1.CreateLeaseResponse
-	3,  // 51: fracgpu.v1.LeaseService.AttachLease:output_type -> fracgpu.v1.AttachLeaseResponse
-	5,  // 52: fracgpu.v1.LeaseService.GetLease:output_type -> fracgpu.v1.GetLeaseResponse
-	7,  // 53: fracgpu.v1.LeaseService.ListLeases:output_type -> fracgpu.v1.ListLeasesResponse
-	9,  // 54: fracgpu.v1.LeaseService.RenewLease:output_type -> fracgpu.v1.RenewLeaseResponse
-	11, // 55: fracgpu.v1.LeaseService.ReleaseLease:output_type -> fracgpu.v1.ReleaseLeaseResponse
-	13, // 56: fracgpu.v1.LeaseService.GetStatus:output_type -> fracgpu.v1.GetStatusResponse
-	22, // 57: fracgpu.v1.LeaseService.ListHistory:output_type -> fracgpu.v1.ListHistoryResponse
-	24, // 58: fracgpu.v1.LeaseService.GetUsage:output_type -> fracgpu.v1.GetUsageResponse
-	15, // 59: fracgpu.v1.LeaseService.DrainGpu:output_type -> fracgpu.v1.DrainGpuResponse
-	17, // 60: fracgpu.v1.LeaseService.ResumeGpu:output_type -> fracgpu.v1.ResumeGpuResponse
-	19, // 61: fracgpu.v1.LeaseService.InstallDriver:output_type -> fracgpu.v1.InstallDriverResponse
-	28, // 62: fracgpu.v1.LeaseService.WatchEvents:output_type -> fracgpu.v1.WatchEventsResponse
-	50, // [50:63] is the sub-list for method output_type
-	37, // [37:50] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	41, // 0: fracgpu.v1.CreateLeaseRequest.ttl:type_name -> google.protobuf.Duration
+	41, // 1: fracgpu.v1.CreateLeaseRequest.wait_timeout:type_name -> google.protobuf.Duration
+	41, // 2: fracgpu.v1.CreateLeaseRequest.idle:type_name -> google.protobuf.Duration
+	32, // 3: fracgpu.v1.CreateLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	32, // 4: fracgpu.v1.CreateLeaseResponse.leases:type_name -> fracgpu.v1.Lease
+	32, // 5: fracgpu.v1.AttachLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	32, // 6: fracgpu.v1.GetLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	32, // 7: fracgpu.v1.ListLeasesResponse.leases:type_name -> fracgpu.v1.Lease
+	32, // 8: fracgpu.v1.ListLeasesResponse.queue:type_name -> fracgpu.v1.Lease
+	41, // 9: fracgpu.v1.RenewLeaseRequest.ttl:type_name -> google.protobuf.Duration
+	32, // 10: fracgpu.v1.RenewLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	12, // 11: fracgpu.v1.LabelLeaseRequest.container:type_name -> fracgpu.v1.Container
+	32, // 12: fracgpu.v1.LabelLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	32, // 13: fracgpu.v1.ReleaseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	35, // 14: fracgpu.v1.GetStatusResponse.gpus:type_name -> fracgpu.v1.Gpu
+	38, // 15: fracgpu.v1.GetStatusResponse.warnings:type_name -> fracgpu.v1.Warning
+	23, // 16: fracgpu.v1.GetStatusResponse.driver:type_name -> fracgpu.v1.Driver
+	35, // 17: fracgpu.v1.DrainGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	35, // 18: fracgpu.v1.ResumeGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	42, // 19: fracgpu.v1.Driver.retry_at:type_name -> google.protobuf.Timestamp
+	42, // 20: fracgpu.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
+	39, // 21: fracgpu.v1.ListHistoryResponse.events:type_name -> fracgpu.v1.Event
+	42, // 22: fracgpu.v1.GetUsageRequest.since:type_name -> google.protobuf.Timestamp
+	42, // 23: fracgpu.v1.GetUsageRequest.until:type_name -> google.protobuf.Timestamp
+	42, // 24: fracgpu.v1.GetUsageResponse.since:type_name -> google.protobuf.Timestamp
+	42, // 25: fracgpu.v1.GetUsageResponse.until:type_name -> google.protobuf.Timestamp
+	28, // 26: fracgpu.v1.GetUsageResponse.rows:type_name -> fracgpu.v1.UsageRow
+	29, // 27: fracgpu.v1.GetUsageResponse.advice:type_name -> fracgpu.v1.Advice
+	39, // 28: fracgpu.v1.WatchEventsResponse.event:type_name -> fracgpu.v1.Event
+	42, // 29: fracgpu.v1.Lease.created_at:type_name -> google.protobuf.Timestamp
+	42, // 30: fracgpu.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
+	33, // 31: fracgpu.v1.Lease.devices:type_name -> fracgpu.v1.Device
+	40, // 32: fracgpu.v1.Lease.env:type_name -> fracgpu.v1.Lease.EnvEntry
+	34, // 33: fracgpu.v1.Lease.processes:type_name -> fracgpu.v1.Process
+	41, // 34: fracgpu.v1.Lease.idle:type_name -> google.protobuf.Duration
+	12, // 35: fracgpu.v1.Lease.container:type_name -> fracgpu.v1.Container
+	36, // 36: fracgpu.v1.Gpu.profiles:type_name -> fracgpu.v1.Profile
+	37, // 37: fracgpu.v1.Gpu.instances:type_name -> fracgpu.v1.Instance
+	34, // 38: fracgpu.v1.Gpu.unleased_processes:type_name -> fracgpu.v1.Process
+	42, // 39: fracgpu.v1.Event.time:type_name -> google.protobuf.Timestamp
+	0,  // 40: fracgpu.v1.LeaseService.CreateLease:input_type -> fracgpu.v1.CreateLeaseRequest
+	2,  // 41: fracgpu.v1.LeaseService.AttachLease:input_type -> fracgpu.v1.AttachLeaseRequest
+	4,  // 42: fracgpu.v1.LeaseService.GetLease:input_type -> fracgpu.v1.GetLeaseRequest
+	6,  // 43: fracgpu.v1.LeaseService.ListLeases:input_type -> fracgpu.v1.ListLeasesRequest
+	8,  // 44: fracgpu.v1.LeaseService.RenewLease:input_type -> fracgpu.v1.RenewLeaseRequest
+	10, // 45: fracgpu.v1.LeaseService.LabelLease:input_type -> fracgpu.v1.LabelLeaseRequest
+	13, // 46: fracgpu.v1.LeaseService.ReleaseLease:input_type -> fracgpu.v1.ReleaseLeaseRequest
+	15, // 47: fracgpu.v1.LeaseService.GetStatus:input_type -> fracgpu.v1.GetStatusRequest
+	24, // 48: fracgpu.v1.LeaseService.ListHistory:input_type -> fracgpu.v1.ListHistoryRequest
+	26, // 49: fracgpu.v1.LeaseService.GetUsage:input_type -> fracgpu.v1.GetUsageRequest
+	17, // 50: fracgpu.v1.LeaseService.DrainGpu:input_type -> fracgpu.v1.DrainGpuRequest
+	19, // 51: fracgpu.v1.LeaseService.ResumeGpu:input_type -> fracgpu.v1.ResumeGpuRequest
+	21, // 52: fracgpu.v1.LeaseService.InstallDriver:input_type -> fracgpu.v1.InstallDriverRequest
+	30, // 53: fracgpu.v1.LeaseService.WatchEvents:input_type -> fracgpu.v1.WatchEventsRequest
+	1,  // 54: fracgpu.v1.LeaseService.CreateLease:output_type -> fracgpu.v1.CreateLeaseResponse
+	3,  // 55: fracgpu.v1.LeaseService.AttachLease:output_type -> fracgpu.v1.AttachLeaseResponse
+	5,  // 56: fracgpu.v1.LeaseService.GetLease:output_type -> fracgpu.v1.GetLeaseResponse
+	7,  // 57: fracgpu.v1.LeaseService.ListLeases:output_type -> fracgpu.v1.ListLeasesResponse
+	9,  // 58: fracgpu.v1.LeaseService.RenewLease:output_type -> fracgpu.v1.RenewLeaseResponse
+	11, // 59: fracgpu.v1.LeaseService.LabelLease:output_type -> fracgpu.v1.LabelLeaseResponse
+	14, // 60: fracgpu.v1.LeaseService.ReleaseLease:output_type -> fracgpu.v1.ReleaseLeaseResponse
+	16, // 61: fracgpu.v1.LeaseService.GetStatus:output_type -> fracgpu.v1.GetStatusResponse
+	25, // 62: fracgpu.v1.LeaseService.ListHistory:output_type -> fracgpu.v1.ListHistoryResponse
+	27, // 63: fracgpu.v1.LeaseService.GetUsage:output_type -> fracgpu.v1.GetUsageResponse
+	18, // 64: fracgpu.v1.LeaseService.DrainGpu:output_type -> fracgpu.v1.DrainGpuResponse
+	20, // 65: fracgpu.v1.LeaseService.ResumeGpu:output_type -> fracgpu.v1.ResumeGpuResponse
+	22, // 66: fracgpu.v1.LeaseService.InstallDriver:output_type -> fracgpu.v1.InstallDriverResponse
+	31, // 67: fracgpu.v1.LeaseService.WatchEvents:output_type -> fracgpu.v1.WatchEventsResponse
+	54, // [54:68] is the sub-list for method output_type
+	40, // [40:54] is the sub-list for method input_type
+	40, // [40:40] is the sub-list for extension type_name
+	40, // [40:40] is the sub-list for extension extendee
+	0,  // [0:40] is the sub-list for field type_name
 }
 
 func init() { file_fracgpu_v1_fracgpu_proto_init() }
@@ -3161,15 +3380,15 @@ func file_fracgpu_v1_fracgpu_proto_init() {
 		(*GetLeaseRequest_Id)(nil),
 		(*GetLeaseRequest_RequestId)(nil),
 	}
-	file_fracgpu_v1_fracgpu_proto_msgTypes[30].OneofWrappers = []any{}
-	file_fracgpu_v1_fracgpu_proto_msgTypes[32].OneofWrappers = []any{}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[33].OneofWrappers = []any{}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[35].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fracgpu_v1_fracgpu_proto_rawDesc), len(file_fracgpu_v1_fracgpu_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   38,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -29,6 +29,7 @@ const (
 	LeaseService_GetLease_FullMethodName      = "/fracgpu.v1.LeaseService/GetLease"
 	LeaseService_ListLeases_FullMethodName    = "/fracgpu.v1.LeaseService/ListLeases"
 	LeaseService_RenewLease_FullMethodName    = "/fracgpu.v1.LeaseService/RenewLease"
+	LeaseService_LabelLease_FullMethodName    = "/fracgpu.v1.LeaseService/LabelLease"
 	LeaseService_ReleaseLease_FullMethodName  = "/fracgpu.v1.LeaseService/ReleaseLease"
 	LeaseService_GetStatus_FullMethodName     = "/fracgpu.v1.LeaseService/GetStatus"
 	LeaseService_ListHistory_FullMethodName   = "/fracgpu.v1.LeaseService/ListHistory"
@@ -56,6 +57,8 @@ type LeaseServiceClient interface {
 	ListLeases(ctx context.Context, in *ListLeasesRequest, opts ...grpc.CallOption) (*ListLeasesResponse, error)
 	// RenewLease moves a lease's expiry.
 	RenewLease(ctx context.Context, in *RenewLeaseRequest, opts ...grpc.CallOption) (*RenewLeaseResponse, error)
+	// LabelLease says which Kubernetes container uses a lease, for its metrics. It is for admins.
+	LabelLease(ctx context.Context, in *LabelLeaseRequest, opts ...grpc.CallOption) (*LabelLeaseResponse, error)
 	// ReleaseLease ends a lease. It answers at once; the lease is "ending" until its processes are gone.
 	ReleaseLease(ctx context.Context, in *ReleaseLeaseRequest, opts ...grpc.CallOption) (*ReleaseLeaseResponse, error)
 	// GetStatus describes the host.
@@ -127,6 +130,16 @@ func (c *leaseServiceClient) RenewLease(ctx context.Context, in *RenewLeaseReque
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RenewLeaseResponse)
 	err := c.cc.Invoke(ctx, LeaseService_RenewLease_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaseServiceClient) LabelLease(ctx context.Context, in *LabelLeaseRequest, opts ...grpc.CallOption) (*LabelLeaseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(LabelLeaseResponse)
+	err := c.cc.Invoke(ctx, LeaseService_LabelLease_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -239,6 +252,8 @@ type LeaseServiceServer interface {
 	ListLeases(context.Context, *ListLeasesRequest) (*ListLeasesResponse, error)
 	// RenewLease moves a lease's expiry.
 	RenewLease(context.Context, *RenewLeaseRequest) (*RenewLeaseResponse, error)
+	// LabelLease says which Kubernetes container uses a lease, for its metrics. It is for admins.
+	LabelLease(context.Context, *LabelLeaseRequest) (*LabelLeaseResponse, error)
 	// ReleaseLease ends a lease. It answers at once; the lease is "ending" until its processes are gone.
 	ReleaseLease(context.Context, *ReleaseLeaseRequest) (*ReleaseLeaseResponse, error)
 	// GetStatus describes the host.
@@ -280,6 +295,9 @@ func (UnimplementedLeaseServiceServer) ListLeases(context.Context, *ListLeasesRe
 }
 func (UnimplementedLeaseServiceServer) RenewLease(context.Context, *RenewLeaseRequest) (*RenewLeaseResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RenewLease not implemented")
+}
+func (UnimplementedLeaseServiceServer) LabelLease(context.Context, *LabelLeaseRequest) (*LabelLeaseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method LabelLease not implemented")
 }
 func (UnimplementedLeaseServiceServer) ReleaseLease(context.Context, *ReleaseLeaseRequest) (*ReleaseLeaseResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReleaseLease not implemented")
@@ -412,6 +430,24 @@ func _LeaseService_RenewLease_Handler(srv interface{}, ctx context.Context, dec 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(LeaseServiceServer).RenewLease(ctx, req.(*RenewLeaseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LeaseService_LabelLease_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LabelLeaseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).LabelLease(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_LabelLease_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).LabelLease(ctx, req.(*LabelLeaseRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -579,6 +615,10 @@ var LeaseService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RenewLease",
 			Handler:    _LeaseService_RenewLease_Handler,
+		},
+		{
+			MethodName: "LabelLease",
+			Handler:    _LeaseService_LabelLease_Handler,
 		},
 		{
 			MethodName: "ReleaseLease",

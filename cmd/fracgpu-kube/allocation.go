@@ -1,0 +1,64 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	deviceplugin "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"github.com/fracgpu/fracgpu/internal/cdi"
+)
+
+// spread picks devices on as many cards as it can, and among those on the emptiest.
+func spread(available, chosen []held, count int) []string {
+	onCard := func(shares []held, of held) int {
+		return len(slices.DeleteFunc(slices.Clone(shares), func(other held) bool { return other.card.GetUuid() != of.card.GetUuid() }))
+	}
+	for {
+		available = slices.DeleteFunc(available, func(share held) bool {
+			return slices.ContainsFunc(chosen, func(other held) bool { return other.id == share.id })
+		})
+		if len(chosen) >= count || len(available) == 0 {
+			break
+		}
+		chosen = append(chosen, slices.MinFunc(available, func(a, b held) int {
+			return cmp.Or(cmp.Compare(onCard(chosen, a), onCard(chosen, b)), cmp.Compare(onCard(available, b), onCard(available, a)))
+		}))
+	}
+	var ids []string
+	for _, share := range chosen {
+		ids = append(ids, share.id)
+	}
+	return ids
+}
+
+// allocation gives a container its shares through CDI. A runtime without CDI goes by the variables and mounts instead.
+func allocation(shares []held, oneReplicaOnly bool) (*deviceplugin.ContainerAllocateResponse, error) {
+	response := &deviceplugin.ContainerAllocateResponse{Envs: maps.Clone(shares[0].lease.GetEnv())}
+	lists := map[string][]string{}
+	for _, share := range shares {
+		switch {
+		case share.lease.GetState() != "active":
+			return nil, fmt.Errorf("device %s is %s: %s", share.id, share.lease.GetState(), share.lease.GetDetail())
+		case len(shares) > 1 && (share.isolation == "mps" || (share.isolation == "timeslice" && oneReplicaOnly)):
+			return nil, fmt.Errorf("a container can have only one replica of %s, and asks for %d", share.resource, len(shares))
+		}
+		response.CdiDevices = append(response.CdiDevices, &deviceplugin.CDIDevice{Name: share.lease.GetCdiDevice() + cdi.BareSuffix})
+		for _, name := range []string{"CUDA_VISIBLE_DEVICES", "FRACGPU_LEASE", "FRACGPU_LEASE_KEY"} {
+			if value := share.lease.GetEnv()[name]; !slices.Contains(lists[name], value) {
+				lists[name] = append(lists[name], value)
+			}
+		}
+	}
+	for name, values := range lists {
+		response.Envs[name] = strings.Join(values, ",")
+	}
+	response.Envs["NVIDIA_VISIBLE_DEVICES"] = response.GetEnvs()["CUDA_VISIBLE_DEVICES"]
+	if pipes := response.GetEnvs()["CUDA_MPS_PIPE_DIRECTORY"]; pipes != "" {
+		response.Mounts = []*deviceplugin.Mount{{HostPath: pipes, ContainerPath: pipes}, {HostPath: "/dev/shm", ContainerPath: "/dev/shm"}}
+	}
+	return response, nil
+}
