@@ -16,7 +16,7 @@ GEN_GRPC := $(TOOLS)/protoc-gen-go-grpc-v1.6.2/protoc-gen-go-grpc
 
 PREFIX ?= /usr/local
 
-.PHONY: build demo install package hardware-check soak test-vm test-kube test lint generate check-generated fuzz clean
+.PHONY: build demo install package hardware-check soak test-vm test-kube bench test lint generate check-generated fuzz clean
 
 build:
 	CGO_ENABLED=1 $(GOBUILD) -o bin/ ./cmd/fracgpud
@@ -47,6 +47,11 @@ test-vm:
 test-kube:
 	[ -d $(TOOLS)/kube ] || micromamba create -y -q -p $(TOOLS)/kube -c conda-forge kubernetes-server kubernetes-client kubernetes-helm etcd
 	PATH="$(TOOLS)/kube/bin:$$PATH" go test -count=1 -timeout 10m -tags cluster -run TestKube ./e2e
+
+# TRACE is the path of openb_pod_list_default.csv, from Alibaba's 2023 GPU trace.
+bench:
+	FRACGPU_BENCH_TRACE="$(abspath $(TRACE))" go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./agent/internal/ledger
+	go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./e2e
 
 test:
 	go test -race -count=1 -timeout 15m ./...

@@ -94,7 +94,7 @@ func TestPrometheusSeesWhatTheSimulatorWasGiven(t *testing.T) {
 	for expression, want := range wanted {
 		eventually(t, func() error {
 			if got, err := query(address, expression); err != nil || got != want || want == "" {
-				return fmt.Errorf("%s is %q (%v); want %q", expression, got, err, want)
+				return fmt.Errorf("%s is %q (%v); want %q", expression, got, fmt.Sprint(err), want)
 			}
 			return nil
 		})
@@ -108,7 +108,7 @@ func TestTopInATerminal(t *testing.T) {
 	tmux := []string{testneed.Program(t, "tmux"), "-u", "-f", "/dev/null", "-S", t.TempDir() + "/s"}
 	h := busyHost(t)
 	terminal := func(args ...string) string { return h.run(slices.Concat(tmux, args)...) }
-	defer h.command(append(tmux, "kill-server")...).Run()
+	defer func() { _ = h.command(append(tmux, "kill-server")...).Run() }()
 	for session, colourless := range map[string]string{"colour": "", "plain": "1"} {
 		terminal("new-session", "-d", "-s", session, "-x", "80", "-y", "24", "NO_COLOR="+colourless+" fracgpuctl top; echo left $?; sleep 60")
 		shows := func(texts ...string) {

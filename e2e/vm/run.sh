@@ -37,8 +37,11 @@ ln -sf /dev/null "$root/etc/systemd/system/serial-getty@ttyS0.service"
 rm -f "$work/disk"
 mkfs.ext4 -q -d "$root" "$work/disk" 2G
 
-timeout "${VM_TIMEOUT:-900}" qemu-system-x86_64 -accel tcg -smp 2 -m 1500 -display none -monitor none -nic none -serial "file:$work/console.log" \
-	-drive "file=$work/disk,format=raw,if=virtio,cache=unsafe" -kernel "$root"/boot/vmlinuz-* -initrd "$root"/boot/initrd.img-* \
-	-append 'root=/dev/vda rw console=ttyS0 quiet systemd.show_status=0' || true
-cat "$work/console.log"
-grep -q '^ALL PASSED' "$work/console.log"
+# The guest reboots once. qemu is started anew for that, since its own reset can hang under emulation.
+for last_word in 'ok: the watchdog' 'ALL PASSED'; do
+	timeout "${VM_TIMEOUT:-900}" qemu-system-x86_64 -accel tcg -smp 2 -m 1500 -display none -monitor none -nic none -no-reboot \
+		-serial "file:$work/console.log" -drive "file=$work/disk,format=raw,if=virtio,cache=unsafe" \
+		-kernel "$root"/boot/vmlinuz-* -initrd "$root"/boot/initrd.img-* -append 'root=/dev/vda rw console=ttyS0 quiet systemd.show_status=0'
+	cat "$work/console.log"
+	grep -q "^$last_word" "$work/console.log"
+done

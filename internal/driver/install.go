@@ -40,7 +40,7 @@ func (j job) plan(ctx context.Context) ([]string, error) {
 		steps = append(steps, "run "+strings.Join(command, " "))
 	}
 	return append(steps,
-		fmt.Sprintf("fetch %s into %s, and verify it", installer.Location, j.host.dir),
+		fmt.Sprintf("fetch %s into %s, and verify it", installer.Location, j.dir),
 		fmt.Sprintf("run it with %s, for %s at most", strings.Join(j.installerArgs(), " "), j.settings.Timeout),
 		"load the modules nvidia and nvidia-uvm", "start "+gridd, "confirm that the card answers and is licensed"), err
 }
@@ -98,7 +98,7 @@ func (j job) install(ctx context.Context) error {
 	}
 
 	j.step("downloading", "downloading "+filepath.Base(installer.Location))
-	f := fetcher{client: j.client, dir: j.host.dir, stall: 30 * time.Second, progress: j.progress}
+	f := fetcher{client: j.client, dir: j.dir, stall: 30 * time.Second, progress: j.progress}
 	var file string
 	err = j.limited(ctx, func(ctx context.Context) (err error) {
 		file, err = f.fetch(ctx, installer)

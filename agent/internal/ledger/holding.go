@@ -84,9 +84,10 @@ func (le *lease) advice() string {
 		return ""
 	}
 	shape := share.FormatSize(h.MemoryMiB)
-	if h.Isolation == MIG {
+	switch h.Isolation {
+	case MIG:
 		shape = h.Profile
-	} else if h.Isolation == Whole {
+	case Whole:
 		shape = "a whole card"
 	}
 	lasting := max(long, le.statsAt.Sub(le.Created)/2)

@@ -39,7 +39,9 @@ func (w *Worker) syncGates(tenants []ledger.Tenant, capabilities [][]devnode.Cap
 		}
 	}
 	for capability := range wanted {
-		w.gates[capability] = w.gates[capability] // on the list before it is changed
+		if _, listed := w.gates[capability]; !listed {
+			w.gates[capability] = gate{} // on the list before it is changed
+		}
 	}
 	if err := w.saveGates(); err != nil {
 		return err

@@ -142,10 +142,10 @@ func gpmMetrics(c *call) machine.Code {
 		first, second uint64
 	}
 	type metric struct {
-		id     uint32
-		result machine.Code
-		value  float64
-		_      [3]uint64
+		id    uint32
+		_     machine.Code // stays at success
+		value float64
+		_     [3]uint64
 	}
 	const headerSize, tensor, memory = 24, 5, 10
 	query := get[header](c, 0)

@@ -1,0 +1,152 @@
+package e2e
+
+import (
+	"io"
+	"net/http"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/prometheus/procfs"
+	bolt "go.etcd.io/bbolt"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
+
+	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+)
+
+// timings are seconds.
+type timings []float64
+
+func (t *timings) add(b *testing.B, work func() error) {
+	began := time.Now()
+	if err := work(); err != nil {
+		b.Fatal(err)
+	}
+	*t = append(*t, time.Since(began).Seconds())
+}
+
+func (t timings) percentile(p int) float64 { return slices.Sorted(slices.Values(t))[len(t)*p/100] }
+
+// cycle times a lease of a warm instance on GPU 0 and its release, with the daemon at rest before each.
+func (h *testHost) cycle(b *testing.B, leases, releases *timings) {
+	var granted *fracgpuv1.CreateLeaseResponse
+	time.Sleep(10 * time.Millisecond)
+	leases.add(b, func() (err error) {
+		granted, err = h.CreateLease(b.Context(), &fracgpuv1.CreateLeaseRequest{Share: "1g.10gb", Gpu: "0"})
+		return err
+	})
+	time.Sleep(2 * time.Millisecond)
+	releases.add(b, func() error {
+		_, err := h.ReleaseLease(b.Context(), &fracgpuv1.ReleaseLeaseRequest{Id: granted.GetLease().GetId()})
+		return err
+	})
+}
+
+func migHost(b *testing.B, cards int) *testHost {
+	h := startHost(b, "--gpus", strconv.Itoa(cards)+"xA100-80GB", "--delays", "real", "--config", "testdata/mig.yaml")
+	time.Sleep(time.Second)
+	return h
+}
+
+func BenchmarkColdLease(b *testing.B) {
+	h, program := migHost(b, 1), b.TempDir()+"/bare"
+	h.run("go", "build", "-o", program, "./testdata/bare")
+	var bare, cold timings
+	for range 3 {
+		took, err := time.ParseDuration(h.run(program))
+		if bare = append(bare, took.Seconds()); err != nil {
+			b.Fatal(err)
+		}
+	}
+	h.run("fracgpuctl", "status")
+	for range 7 {
+		cold.add(b, func() error { _, err := h.lease("1g.10gb"); return err })
+	}
+	b.ReportMetric(cold.percentile(50)/bare.percentile(50), "x-bare")
+}
+
+func BenchmarkWarmLease(b *testing.B) {
+	h := migHost(b, 8)
+	conn, err := grpc.NewClient("unix://"+h.getenv("FRACGPU_SOCKET"), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer conn.Close()
+	db, err := bolt.Open(h.getenv("FRACGPU_ROOT")+"/var/lib/floor.db", 0o600, nil)
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer db.Close()
+	var floor, leases, releases timings
+	for range 300 {
+		h.cycle(b, &leases, &releases)
+		time.Sleep(10 * time.Millisecond)
+		floor.add(b, func() error {
+			if _, err := healthv1.NewHealthClient(conn).Check(b.Context(), &healthv1.HealthCheckRequest{}); err != nil {
+				return err
+			}
+			return db.Update(func(tx *bolt.Tx) error {
+				bucket, _ := tx.CreateBucketIfNotExists([]byte("b"))
+				return bucket.Put([]byte("k"), []byte("v"))
+			})
+		})
+	}
+	b.ReportMetric(leases.percentile(50)/floor.percentile(50), "lease-x-floor")
+	b.ReportMetric(releases.percentile(50)/floor.percentile(50), "release-x-floor")
+	b.ReportMetric(1000*floor.percentile(50), "floor-ms")
+}
+
+func (h *testHost) leaseAtOnce(b *testing.B, count int) float64 {
+	var callers sync.WaitGroup
+	began := time.Now()
+	for range count {
+		callers.Go(func() {
+			if _, err := h.lease("1g.10gb"); err != nil {
+				b.Error(err)
+			}
+		})
+	}
+	callers.Wait()
+	return time.Since(began).Seconds()
+}
+
+func BenchmarkFullHost(b *testing.B) {
+	oneCard, h := migHost(b, 1).leaseAtOnce(b, 7), migHost(b, 8)
+	b.ReportMetric(h.leaseAtOnce(b, 56)/oneCard, "x-one-card")
+	daemon, _ := procfs.NewProc(h.daemonPID())
+	const rest = 15 * time.Second
+	time.Sleep(2 * time.Second)
+	before, _ := daemon.Stat()
+	time.Sleep(rest)
+	after, _ := daemon.Stat()
+	b.ReportMetric(100*(after.CPUTime()-before.CPUTime())/rest.Seconds(), "idle-%core")
+	b.ReportMetric(float64(int(after.RSS)*os.Getpagesize())/(1<<20), "resident-MiB")
+}
+
+func BenchmarkHungCard(b *testing.B) {
+	h := migHost(b, 8)
+	measure := func() (leases, scrapes timings) {
+		for range 400 {
+			h.cycle(b, &leases, new(timings))
+			scrapes.add(b, func() error {
+				response, err := http.Get("http://" + h.getenv("FRACGPU_METRICS_LISTEN") + "/metrics")
+				if err == nil {
+					defer response.Body.Close()
+					_, err = io.Copy(io.Discard, response.Body)
+				}
+				return err
+			})
+		}
+		return leases, scrapes
+	}
+	leases, scrapes := measure()
+	h.run("fracgpu-sim", "inject", "hang", "7")
+	hungLeases, hungScrapes := measure()
+	b.ReportMetric(hungLeases.percentile(99)/leases.percentile(99), "lease-p99-x")
+	b.ReportMetric(hungScrapes.percentile(99)/scrapes.percentile(99), "scrape-p99-x")
+}
