@@ -125,7 +125,7 @@ func BenchmarkFullHost(b *testing.B) {
 	time.Sleep(rest)
 	after, _ := daemon.Stat()
 	b.ReportMetric(100*(after.CPUTime()-before.CPUTime())/rest.Seconds(), "idle-%core")
-	b.ReportMetric(float64(int(after.RSS)*os.Getpagesize())/(1<<20), "resident-MiB")
+	b.ReportMetric(float64(after.RSS*os.Getpagesize())/(1<<20), "resident-MiB")
 }
 
 func BenchmarkHungCard(b *testing.B) {
