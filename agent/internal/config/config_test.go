@@ -118,7 +118,7 @@ const sampleCounters = "# a comment, with a comma\nDCGM_FI_DEV_SM_CLOCK , gauge,
 func TestCountersFile(t *testing.T) {
 	want := []Counter{{"DCGM_FI_DEV_SM_CLOCK", "gauge", "The clock, in MHz."}, {"DCGM_FI_DRIVER_VERSION", "label", ""}}
 	for _, text := range []string{
-		sampleCounters, "\ufeff" + strings.ReplaceAll(sampleCounters, "\n", "\r\n"),
+		sampleCounters, strings.Replace(sampleCounters, "MHz.", "MHz.\x00", 1), "\ufeff" + strings.ReplaceAll(sampleCounters, "\n", "\r\n"),
 		"Field;Type;Help\n;;\ndcgm_fi_dev_sm_clock;Gauge;\"The clock, in MHz.\"\n  # indented\nDCGM_FI_DRIVER_VERSION;label",
 	} {
 		if got, err := ParseCounters([]byte(text)); err != nil || !reflect.DeepEqual(got, want) {

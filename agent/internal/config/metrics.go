@@ -56,7 +56,7 @@ func ParseCounters(content []byte) ([]Counter, error) {
 	if err != nil {
 		return nil, err
 	}
-	content = []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(string(content)))
+	content = []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ", "\x00", "").Replace(string(content)))
 	reader := csv.NewReader(bytes.NewReader(content))
 	reader.Comment, reader.FieldsPerRecord, reader.LazyQuotes = '#', -1, true
 	if found := firstFieldEnd.FindSubmatch(content); found != nil {
