@@ -29,14 +29,10 @@ func (h host) segments(card *fracgpuv1.Gpu) []segment {
 		return segments
 	}
 	edge := 0.0
-	for _, id := range card.GetLeaseIds() {
-		for _, device := range h.leases[id].GetDevices() {
-			if device.GetGpuUuid() == card.GetUuid() {
-				from := edge
-				edge += float64(device.GetMemoryMib()) / float64(card.GetUsableMemoryMib())
-				segments = append(segments, segment{from, edge, h.leases[id].GetOwner(), true})
-			}
-		}
+	for lease, device := range h.sharesOn(card) {
+		from := edge
+		edge += float64(device.GetMemoryMib()) / float64(card.GetUsableMemoryMib())
+		segments = append(segments, segment{from, edge, lease.GetOwner(), true})
 	}
 	return segments
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -79,6 +78,14 @@ func shape(device *fracgpuv1.Device) string {
 	return size(device.GetMemoryMib()) + " " + device.GetIsolation()
 }
 
+// kindOf is shape for a line that gives the size itself.
+func kindOf(device *fracgpuv1.Device) string {
+	if device.GetIsolation() == "mig" {
+		return device.GetProfile()
+	}
+	return device.GetIsolation()
+}
+
 func shapes(lease *fracgpuv1.Lease) string {
 	if len(lease.GetDevices()) == 0 {
 		return lease.GetShare()
@@ -110,7 +117,7 @@ func describeDevices(lease *fracgpuv1.Lease) string {
 	var out strings.Builder
 	for _, device := range lease.GetDevices() {
 		fmt.Fprintf(&out, "  GPU %d (%s): %s, %s held by %s\n", device.GetGpu(), device.GetModel(),
-			cmp.Or(map[string]string{"mig": device.GetProfile()}[device.GetIsolation()], device.GetIsolation()),
+			kindOf(device),
 			size(device.GetMemoryMib()), device.GetLimitEnforcedBy())
 		if device.GetUuid() != "" {
 			fmt.Fprintf(&out, "    %s\n", device.GetUuid())

@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -83,7 +85,7 @@ func (h host) describe() string {
 			fmt.Fprintf(&out, "  %s\n", drawBar(h.segments(card), 72))
 		}
 		out.WriteString(table("  ", h.occupants(card)))
-		fmt.Fprintf(&out, "  fits now: %s\n", orNothing(strings.Join(card.GetFits(), ", ")))
+		fmt.Fprintf(&out, "  fits now: %s\n", cmp.Or(strings.Join(card.GetFits(), ", "), "nothing"))
 	}
 	if len(h.GetWarnings()) > 0 {
 		out.WriteString("\n")
@@ -106,29 +108,29 @@ func condition(card *fracgpuv1.Gpu) string {
 	return ""
 }
 
-func orNothing(text string) string {
-	if text == "" {
-		return "nothing"
+// sharesOn yields each share of a lease that is on the card.
+func (h host) sharesOn(card *fracgpuv1.Gpu) iter.Seq2[*fracgpuv1.Lease, *fracgpuv1.Device] {
+	return func(yield func(*fracgpuv1.Lease, *fracgpuv1.Device) bool) {
+		for _, id := range card.GetLeaseIds() {
+			for _, device := range h.leases[id].GetDevices() {
+				if device.GetGpuUuid() == card.GetUuid() && !yield(h.leases[id], device) {
+					return
+				}
+			}
+		}
 	}
-	return text
 }
 
 // occupants lists what is on a card, one row each.
 func (h host) occupants(card *fracgpuv1.Gpu) [][]string {
 	var rows [][]string
-	for _, id := range card.GetLeaseIds() {
-		lease := h.leases[id]
-		for _, device := range lease.GetDevices() {
-			if device.GetGpuUuid() != card.GetUuid() {
-				continue
-			}
-			state := "expires " + timeLeft(lease)
-			if lease.GetState() != "active" {
-				state = describeState(lease)
-			}
-			used := size(device.GetMemoryUsedMib()) + " of " + size(device.GetMemoryMib())
-			rows = append(rows, []string{shape(device), id, strings.TrimSpace(lease.GetOwner() + " " + lease.GetName()), used, state})
+	for lease, device := range h.sharesOn(card) {
+		state := "expires " + timeLeft(lease)
+		if lease.GetState() != "active" {
+			state = describeState(lease)
 		}
+		used := size(device.GetMemoryUsedMib()) + " of " + size(device.GetMemoryMib())
+		rows = append(rows, []string{shape(device), lease.GetId(), strings.TrimSpace(lease.GetOwner() + " " + lease.GetName()), used, state})
 	}
 	for _, process := range card.GetUnleasedProcesses() {
 		rows = append(rows, []string{"no lease", fmt.Sprint("pid ", process.GetPid()), process.GetUser(), size(process.GetMemoryMib()), process.GetCommand()})

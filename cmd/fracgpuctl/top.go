@@ -133,12 +133,8 @@ func (t *top) lines() []string {
 	}
 	for _, card := range t.host.GetGpus() {
 		lines = append(lines, "", t.cardLine(card), " "+drawBar(t.host.segments(card), min(t.width, 82)-2))
-		for _, id := range card.GetLeaseIds() {
-			for _, device := range t.host.leases[id].GetDevices() {
-				if device.GetGpuUuid() == card.GetUuid() {
-					lines = append(lines, t.leaseLine(t.host.leases[id], device))
-				}
-			}
+		for lease, device := range t.host.sharesOn(card) {
+			lines = append(lines, t.leaseLine(lease, device))
 		}
 		for _, p := range card.GetUnleasedProcesses() {
 			lines = append(lines, t.paint(fmt.Sprintf(" no lease: %s (pid %d, %s) holds %s", p.GetCommand(), p.GetPid(), p.GetUser(), size(p.GetMemoryMib())), yellow))
@@ -181,9 +177,5 @@ func (t *top) leaseLine(lease *fracgpuv1.Lease, device *fracgpuv1.Device) string
 		}
 	}
 	memory := fmt.Sprintf("%.1f/%.1fGiB", float64(device.GetMemoryUsedMib())/1024, float64(device.GetMemoryMib())/1024)
-	kind := device.GetIsolation()
-	if kind == "mig" {
-		kind = device.GetProfile()
-	}
-	return fmt.Sprintf(" %s %s %s %s %14s %s", lease.GetId(), cell(lease.GetOwner()+" "+lease.GetName(), 17), cell(kind, 10), t.paint(meter(part, 10), colour), memory, activity)
+	return fmt.Sprintf(" %s %s %s %s %14s %s", lease.GetId(), cell(lease.GetOwner()+" "+lease.GetName(), 17), cell(kindOf(device), 10), t.paint(meter(part, 10), colour), memory, activity)
 }
