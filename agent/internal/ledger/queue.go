@@ -227,12 +227,11 @@ func (l *Ledger) reserve(future rooms, grants [][]Grant, blockers []*lease, unti
 
 // respect takes a reservation out of the room.
 func (r *room) respect(kept reservation, counts func(*lease) bool) {
-	soft := kept.grant.Isolation == MPS || kept.grant.Isolation == Timeslice
 	switch {
 	case kept.span != 0:
 		r.reserved |= kept.span
 		r.closed = r.closed || r.claimed(0)
-	case soft && !slices.ContainsFunc(r.claims, func(c claim) bool { return c.Isolation != kept.grant.Isolation || c.Instance != 0 }):
+	case kept.grant.soft() && !slices.ContainsFunc(r.claims, func(c claim) bool { return c.Isolation != kept.grant.Isolation || c.Instance != 0 }):
 		// What its blockers hold is set aside already.
 		rest := kept.grant.MemoryMiB + kept.grant.OverheadMiB
 		for _, h := range r.holds {

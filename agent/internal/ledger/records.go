@@ -170,6 +170,8 @@ type Grant struct {
 	Bystanders []proc.ID         `json:"bystanders,omitempty"` // on the card before the lease, so never its processes
 }
 
+func (g *Grant) soft() bool { return g.Isolation == MPS || g.Isolation == Timeslice }
+
 // CardRecord is what the daemon has made, or means to make, on one card.
 type CardRecord struct {
 	UUID      string     `json:"uuid"`

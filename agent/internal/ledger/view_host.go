@@ -197,7 +197,7 @@ func (c *card) warnings() []Warning {
 // Summary describes the host in one line.
 func (l *Ledger) Summary() string {
 	cards := slices.DeleteFunc(slices.Clone(l.cards), func(c *card) bool { return !c.present })
-	line := fmt.Sprintf("GPUs: %d, leases: %d, waiting: %d", len(cards), len(l.Leases()), len(l.requests))
+	line := fmt.Sprintf("GPUs: %d, leases: %d, waiting: %d", len(cards), len(l.grantedLeases()), len(l.requests))
 	if warnings := l.warnings(); len(warnings) > 0 {
 		line += "; " + warnings[0].Message
 	}

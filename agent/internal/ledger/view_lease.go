@@ -98,8 +98,10 @@ func (l *Ledger) Queue() []LeaseView {
 }
 
 // Leases returns the granted leases, oldest first.
-func (l *Ledger) Leases() []LeaseView {
-	return l.viewsOf(slices.DeleteFunc(slices.Clone(l.leases), func(le *lease) bool { return !le.granted }))
+func (l *Ledger) Leases() []LeaseView { return l.viewsOf(l.grantedLeases()) }
+
+func (l *Ledger) grantedLeases() []*lease {
+	return slices.DeleteFunc(slices.Clone(l.leases), func(le *lease) bool { return !le.granted })
 }
 
 func (l *Ledger) viewsOf(leases []*lease) []LeaseView {

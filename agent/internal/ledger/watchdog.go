@@ -66,8 +66,6 @@ func (l *Ledger) police(c *card) {
 	}
 }
 
-func (h *hold) soft() bool { return h.Isolation == MPS || h.Isolation == Timeslice }
-
 // holdToLimit keeps the oldest processes that fit in the share together, and stops the others.
 func (l *Ledger) holdToLimit(h *hold) {
 	limit := h.MemoryMiB
