@@ -59,10 +59,10 @@ func (r *room) instanceOffers(w want, enough func(gpu.Profile) bool) ([]offer, *
 	}
 	r.sortByPreference(fitting, w)
 
-	taken := r.reserved
+	taken := []placement.Mask{r.reserved}
 	for i := range r.instances {
 		if r.pinned(&r.instances[i], w) {
-			taken |= r.instances[i].span()
+			taken = append(taken, r.instances[i].span())
 		}
 	}
 	onDemand := !r.config.HandsOff && r.fixed == nil
@@ -85,7 +85,7 @@ func (r *room) instanceOffers(w want, enough func(gpu.Profile) bool) ([]offer, *
 	if len(offers) > 0 {
 		return offers, nil
 	}
-	return nil, cmp.Or(buildTrouble, r.describeFullness(w, taken, onDemand))
+	return nil, cmp.Or(buildTrouble, r.describeFullness(w, placement.Union(taken), onDemand))
 }
 
 // sortByPreference puts the smallest profiles first, and among those of one size
@@ -127,7 +127,7 @@ func computeSlicesFor(profile gpu.Profile, w want) int {
 }
 
 // existingOffers lists the free compute instances in the card's GPU instances of that profile.
-func (r *room) existingOffers(profile gpu.Profile, w want, taken placement.Mask, makeable bool) []offer {
+func (r *room) existingOffers(profile gpu.Profile, w want, taken []placement.Mask, makeable bool) []offer {
 	var offers []offer
 	for i := range r.instances {
 		in := &r.instances[i]
@@ -180,9 +180,9 @@ func (r *room) freeUnit(in *Instance, count int, profile gpu.Profile) int {
 }
 
 // newOffers lists the places at which an instance of the profile can be made.
-func (r *room) newOffers(profile gpu.Profile, w want, taken placement.Mask) []offer {
+func (r *room) newOffers(profile gpu.Profile, w want, taken []placement.Mask) []offer {
 	var offers []offer
-	for _, start := range placement.Free(profile, taken) {
+	for _, start := range placement.Free(profile, placement.Union(taken)) {
 		o := r.instanceOffer(profile, w)
 		in := plan(0, profile, start, computeSlicesFor(profile, w))
 		o.create, o.rank.cost, o.rank.effort = &in, placement.Cost(r.state.Profiles, taken, in.span()), effortBuild

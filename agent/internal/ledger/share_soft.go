@@ -29,6 +29,11 @@ func (p pool) footprint(w want) int {
 	return int(float64(p.capacityMiB)*w.Share.Fraction/p.fraction + 1e-6)
 }
 
+// coarse rounds to a thousandth of the pool. Footprints are whole MiB, and what they were rounded by must not make one card fuller than another.
+func (p pool) coarse(memoryMiB int) int {
+	return int(math.Round(1000*float64(memoryMiB)/float64(p.capacityMiB))) * p.capacityMiB / 1000
+}
+
 // free returns what neither leases nor strangers have of the pool.
 func (r *room) free(p pool) int {
 	free := p.capacityMiB
@@ -95,7 +100,7 @@ func (r *room) cardOffer(p pool, w want, free int) ([]offer, *obstacle) {
 		return nil, why
 	}
 	o := r.offerOfCard(grant)
-	if o.rank.cost = r.free(p) - grant.MemoryMiB; r.free(p) < grant.MemoryMiB {
+	if o.rank.cost = p.coarse(r.free(p) - grant.MemoryMiB - grant.OverheadMiB); r.free(p) < grant.MemoryMiB {
 		o.rank.cost = math.MaxInt32 - o.rank.cost // oversubscribed: last, and there the emptiest
 	} else if len(r.claims) == 0 && r.facts.MIGCapable {
 		o.rank.cost += 1 << 24

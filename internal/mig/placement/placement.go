@@ -25,18 +25,37 @@ func Free(profile gpu.Profile, taken Mask) []int {
 	})
 }
 
-// Cost is what occupying span takes from future requests: the placements that it
-// rules out, each weighing as much as its size. The cheapest position keeps room for large profiles.
-func Cost(profiles gpu.Profiles, taken, span Mask) int {
+// Union returns the slices that any of the spans has.
+func Union(spans []Mask) (all Mask) {
+	for _, span := range spans {
+		all |= span
+	}
+	return all
+}
+
+// Cost is what occupying span takes from future requests, on a card whose instances have the given spans.
+// Each placement that it overlaps weighs the square of its size, which keeps room for large profiles.
+// It weighs a quarter as much for each instance that is in its way already, which lets a nearly empty card drain.
+func Cost(profiles gpu.Profiles, instances []Mask, span Mask) int {
+	const unobstructed = 1 << 16 // stays whole through the eight instances that a card can have
 	cost := 0
-	for _, profile := range profiles {
+	for i := range profiles {
+		profile := &profiles[i]
 		if profile.Name.Suffix != "" {
 			continue // a variant has the placements of its plain twin
 		}
 		for _, start := range profile.Starts {
-			if future := Span(start, profile.Size); future&taken == 0 && future&span != 0 {
-				cost += profile.Size
+			future := Span(start, profile.Size)
+			if future&span == 0 {
+				continue
 			}
+			weight := unobstructed * profile.Size * profile.Size
+			for _, instance := range instances {
+				if future&instance != 0 {
+					weight /= 4
+				}
+			}
+			cost += weight
 		}
 	}
 	return cost
