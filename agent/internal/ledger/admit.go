@@ -112,7 +112,7 @@ func (l *Ledger) noteAdmissions(c *card, admit Admit, result Result) {
 		}
 		failure, failed = admission.Err, h.Isolation
 		if !h.lease.granted {
-			l.requestOf(h.lease).unplace()
+			l.unplace(h.lease.request)
 		}
 	}
 	if problem := c.mpsProblem(); failure == nil && problem != "" {

@@ -35,14 +35,14 @@ func (e Ask) apply(l *Ledger) {
 		l.deny(e.Ticket, StorageRefusal(l.diskErr))
 		return
 	}
-	r := &request{Ask: e, tickets: []Ticket{e.Ticket}, number: l.seq, since: l.seq, arrived: l.now, retriedAt: l.now}
+	r := &request{Ask: e, tickets: []Ticket{e.Ticket}, since: l.seq, arrived: l.now, retriedAt: l.now}
 	record, refusal := l.draft(e)
 	if refusal = cmp.Or(refusal, l.checkBacklog(e)); refusal != nil {
 		l.turnDown(r, refusal)
 		return
 	}
 	for range max(e.Replicas, 1) {
-		le := &lease{Lease: record}
+		le := &lease{Lease: record, request: r}
 		if !e.DryRun {
 			le.ID, le.Key = l.newID(), l.randomText(20)
 			l.add(le)
@@ -83,7 +83,7 @@ func (l *Ledger) repeat(e Ask) bool {
 		}
 		l.reply(e.Ticket, l.viewsOf(earlier)...)
 	default:
-		r := l.requestOf(earlier[0])
+		r := earlier[0].request
 		r.tickets = append(r.tickets, e.Ticket)
 	}
 	return true

@@ -47,14 +47,14 @@ type card struct {
 }
 
 func (l *Ledger) cardFor(uuid string) *card {
-	if i := slices.IndexFunc(l.cards, func(c *card) bool { return c.UUID == uuid }); i >= 0 {
-		return l.cards[i]
+	if c := l.byUUID[uuid]; c != nil {
+		return c
 	}
 	c := &card{
 		CardRecord: CardRecord{UUID: uuid, Boot: l.boot}, facts: gpu.Card{Index: -1, UUID: uuid},
 		config: l.config, troubles: map[opKind]trouble{},
 	}
-	l.cards = append(l.cards, c)
+	l.cards, l.byUUID[uuid] = append(l.cards, c), c
 	return c
 }
 
@@ -192,6 +192,19 @@ func (c *card) path() (path, why string) {
 		return "timeslice", why + ", and it " + lack.text
 	}
 	return "mps", why + ", and MPS is installed"
+}
+
+// leasesOn lists the leases that hold something on the cards, each once.
+func leasesOn(cards []*card) []*lease {
+	var leases []*lease
+	for _, c := range cards {
+		for _, h := range c.holds {
+			if len(h.lease.holds) == 1 || !slices.Contains(leases, h.lease) {
+				leases = append(leases, h.lease)
+			}
+		}
+	}
+	return leases
 }
 
 func (c *card) holdsOn(serial int) bool {

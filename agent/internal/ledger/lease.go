@@ -10,8 +10,9 @@ import (
 )
 
 type lease struct {
-	Lease // its Grants are stale; the holds have them
-	holds []*hold
+	Lease   // its Grants are stale; the holds have them
+	holds   []*hold
+	request *request // until it is answered
 
 	granted   bool   // false while its request waits; only granted leases are stored
 	restoring bool   // a device of it was lost and is not back yet
@@ -191,19 +192,16 @@ func (l *Ledger) end(le *lease, reason EndReason, detail string) {
 // windDown ends the lease's processes, and frees its room once a look has found none left.
 func (l *Ledger) windDown(le *lease) {
 	var running []gpu.Process
-	unsure, blind := false, false
+	unsure, blind := !l.host.Surveyed, false
 	for _, h := range le.holds {
 		if h.card == nil {
 			continue
 		}
 		running = append(running, h.processes...)
-		switch {
-		case h.card.healthy():
+		if h.card.healthy() {
 			h.card.lookAfter(le.endSeq)
 			unsure = unsure || h.card.seen < le.endSeq
-		case !l.host.Surveyed:
-			unsure = true
-		default:
+		} else {
 			blind = true
 		}
 	}

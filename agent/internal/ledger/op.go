@@ -70,7 +70,10 @@ type trouble struct {
 
 const retryDelay = 5 * time.Second
 
-func (l *Ledger) troubleNow(why obstacle) trouble { return trouble{why, l.seq, l.now.Add(retryDelay)} }
+func (l *Ledger) troubleNow(why obstacle) trouble {
+	l.troubledAt = l.seq
+	return trouble{why, l.seq, l.now.Add(retryDelay)}
+}
 
 func (t trouble) stops(w want) bool { return t.seq != 0 && t.seq >= w.since }
 
@@ -111,7 +114,9 @@ func (e Result) apply(l *Ledger) {
 		}
 		c.seen = done.seq
 		l.observe(c, *e.State)
+		l.noteLook(c)
 	}
+	l.changed = l.changed || done.op.kind() == kindSwitch // a request may be waiting to learn the profiles
 	if admit, ok := done.op.(Admit); ok {
 		l.noteAdmissions(c, admit, e)
 	} else if e.Err != nil {
@@ -157,7 +162,7 @@ func (l *Ledger) noteTrouble(c *card, kind opKind, t trouble) {
 func (l *Ledger) refuseUnsupported(c *card, op Build, err error) {
 	for _, h := range slices.Clone(c.holds) {
 		if h.card != nil && h.Instance == op.serial && !h.lease.granted && h.device() == "" {
-			l.turnDown(l.requestOf(h.lease), refuse(ReasonNeverFits, "GPU %d cannot make it: %v", c.facts.Index, err))
+			l.turnDown(h.lease.request, refuse(ReasonNeverFits, "GPU %d cannot make it: %v", c.facts.Index, err))
 			return
 		}
 	}

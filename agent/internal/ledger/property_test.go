@@ -55,7 +55,7 @@ func TestNothingIsHeldTwiceLostOrLeaked(t *testing.T) {
 		step := func(t *rapid.T) { c.work(anyCard(t), nil) }
 		t.Repeat(map[string]func(*rapid.T){
 			"ask": ask, "ask again": ask, "step": step, "step again": step,
-			"settle": func(*rapid.T) { c.settle() },
+			"settle": func(*rapid.T) { c.settleWithoutTick() },
 			"fault": func(t *rapid.T) {
 				c.work(anyCard(t), rapid.SampledFrom([]error{gpu.ErrInUse, gpu.ErrLost, errors.New("unknown")}).Draw(t, "fault"))
 			},
@@ -100,6 +100,15 @@ func TestNothingIsHeldTwiceLostOrLeaked(t *testing.T) {
 		})
 		c.drain()
 	})
+}
+
+// settleWithoutTick checks that the cards' own news is enough to answer what can be answered.
+func (c *chaos) settleWithoutTick() {
+	c.settle()
+	answered := len(c.replies)
+	if c.apply(Tick{}); len(c.replies) > answered {
+		c.t.Fatalf("an answer had to wait for the next tick")
+	}
 }
 
 // intrude is another tool that makes an instance. One that copies the very shape and place that

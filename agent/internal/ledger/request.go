@@ -21,10 +21,9 @@ type request struct {
 	since   uint64 // failures and looks from this event on are news to the request
 	waiting string // for what, in words
 
-	number                  uint64 // in the order of arrival
-	size                    amount // on an empty host
+	size                    amount // on an empty host; worked out when it is first needed
 	queued, entitled        bool
-	turn                    float64
+	served                  bool // in this pass
 	position                int
 	retriedAt, freeingSince time.Time
 }
@@ -32,6 +31,13 @@ type request struct {
 func (r *request) placed() bool { return len(r.leases[0].holds) > 0 }
 
 func (r *request) want() want { return r.leases[0].want(r.since) }
+
+func (l *Ledger) sizeOf(r *request) amount {
+	if r.size.leases == 0 {
+		r.size = amountOf(l.idealRooms().placeAll(r.want(), len(r.leases)))
+	}
+	return r.size
+}
 
 func (le *lease) want(since uint64) want {
 	w := want{Spec: le.Spec, uid: le.Owner.UID, since: since, private: le.Terms.Destroy, flock: le.flock()}
@@ -49,24 +55,10 @@ func (le *lease) flock() string {
 	return le.Name
 }
 
-func (r *request) unplace() {
+func (l *Ledger) unplace(r *request) {
+	l.changed = true
 	for _, le := range r.leases {
 		le.detach()
-	}
-}
-
-func (l *Ledger) requestOf(le *lease) *request {
-	return l.requests[slices.IndexFunc(l.requests, func(r *request) bool { return slices.Contains(r.leases, le) })]
-}
-
-func (l *Ledger) serveRequests() {
-	for _, r := range slices.Clone(l.requests) {
-		if r.placed() {
-			l.complete(r)
-		}
-	}
-	if l.host.Surveyed {
-		l.serveQueue()
 	}
 }
 
@@ -76,7 +68,7 @@ func (l *Ledger) complete(r *request) {
 	for _, le := range r.leases {
 		for _, h := range le.holds {
 			if h.card == nil || h.card.unfitness() != "" || h.card.Drained || (h.ready() && sharings[h.Isolation].crowded(h.card.room(everyLease), h.Grant)) {
-				r.unplace()
+				l.unplace(r)
 				return
 			}
 			ready = ready && h.ready()
@@ -115,14 +107,26 @@ func (le *lease) start(now time.Time) {
 
 // lookAgain reports whether a card has not been looked at since the request came: what is in the way may have left.
 func (l *Ledger) lookAgain(r *request) bool {
+	if l.now.Sub(r.arrived) >= secondLookPatience {
+		return false
+	}
+	w := r.want()
 	stale := false
 	for _, c := range l.cards {
-		if c.present && c.seen < r.since && !c.hung {
+		if c.present && c.seen < r.since && !c.hung && w.selects(c) {
 			c.lookAfter(r.since)
-			stale = true
+			l.awaited[c], stale = true, true
 		}
 	}
-	return stale && l.now.Sub(r.arrived) < secondLookPatience
+	return stale
+}
+
+// noteLook has the queue served again when the last of the looks that it waits for has come.
+func (l *Ledger) noteLook(c *card) {
+	if l.awaited[c] && c.seen >= c.lookWanted {
+		delete(l.awaited, c)
+		l.changed = l.changed || len(l.awaited) == 0
+	}
 }
 
 // learnProfiles turns MIG on for a card whose driver lists no profiles while it is off, and reports whether to wait for that.
@@ -173,6 +177,9 @@ func (l *Ledger) drop(r *request) {
 }
 
 func (l *Ledger) forget(r *request) {
+	for _, le := range r.leases {
+		le.request = nil
+	}
 	l.requests = slices.DeleteFunc(l.requests, func(other *request) bool { return other == r })
 }
 
@@ -180,7 +187,7 @@ func (l *Ledger) forget(r *request) {
 func (l *Ledger) replacePending(c *card) {
 	for _, h := range slices.Clone(c.holds) {
 		if h.card != nil && !h.lease.granted && h.device() == "" {
-			l.requestOf(h.lease).unplace()
+			l.unplace(h.lease.request)
 		}
 	}
 }

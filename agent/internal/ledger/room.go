@@ -58,7 +58,7 @@ func (l *Ledger) roomsOf(cards []*card, counts func(*lease) bool) rooms {
 		}
 		r := c.room(counts)
 		for _, kept := range l.reservations {
-			if kept.card == c && (l.asking == nil || l.asking.TTL == 0 || !l.now.Add(l.asking.TTL).Before(kept.until)) {
+			if kept.card == c && !kept.yields(l.asking, l.now) {
 				r.respect(kept, counts)
 			}
 		}

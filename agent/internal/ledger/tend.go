@@ -42,7 +42,7 @@ func (l *Ledger) nextLook(c *card) Op {
 		return nil
 	case l.now.Sub(c.fullLookAt) >= restingLookInterval:
 		return Look{}
-	case age >= watchLookInterval && (slices.ContainsFunc(c.holds, (*hold).soft) || slices.ContainsFunc(l.leases, (*lease).bound)):
+	case age >= watchLookInterval && (slices.ContainsFunc(c.holds, (*hold).soft) || l.anyBound):
 		return Look{Quick: true}
 	case age >= closeLookInterval && slices.ContainsFunc(c.holds, func(h *hold) bool { return h.lease.ending() }):
 		return Look{Quick: true}

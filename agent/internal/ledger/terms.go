@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -92,75 +91,4 @@ func (l *Ledger) checkTTL(ttl time.Duration, class string) *Refusal {
 			share.FormatDuration(ttl), share.FormatDuration(limit))
 	}
 	return nil
-}
-
-// amount is what caps count.
-type amount struct {
-	gpus              float64
-	memoryMiB, leases int
-}
-
-const slack = 1e-3 // fractions are rounded
-
-func (a *amount) add(grant Grant) {
-	a.gpus += cmp.Or(grant.Fraction, 1) // a vGPU of an unknown card counts as a card
-	a.memoryMiB += grant.MemoryMiB
-}
-
-func amountOf(grants [][]Grant) amount {
-	sum := amount{leases: len(grants)}
-	for _, grant := range slices.Concat(grants...) {
-		sum.add(grant)
-	}
-	return sum
-}
-
-func (l *Ledger) held(counts func(*lease) bool) (sum amount) {
-	for _, le := range l.leases {
-		if len(le.holds) > 0 && counts(le) {
-			sum.leases++
-			for _, h := range le.holds {
-				sum.add(h.Grant)
-			}
-		}
-	}
-	return sum
-}
-
-func (le *lease) gpus() float64 {
-	var sum amount
-	for _, h := range le.holds {
-		sum.add(h.Grant)
-	}
-	return sum.gpus
-}
-
-// checkCaps refuses grants that, with the leases that count, would pass a cap of their user or their team.
-func (l *Ledger) checkCaps(r *request, asked amount, counts func(*lease) bool) *Refusal {
-	policy, first := l.config.Policy, r.leases[0]
-	check := func(who string, caps config.Caps, theirs func(*lease) bool) *Refusal {
-		if caps == (config.Caps{}) {
-			return nil
-		}
-		has := l.held(func(le *lease) bool { return counts(le) && theirs(le) })
-		var rule string
-		switch {
-		case caps.MaxLeases != nil && has.leases+asked.leases > *caps.MaxLeases:
-			rule = fmt.Sprintf("max_leases, %d: it has %d", *caps.MaxLeases, has.leases)
-		case caps.MaxGPUs != nil && has.gpus+asked.gpus > *caps.MaxGPUs+slack:
-			rule = fmt.Sprintf("max_gpus, %.4g: it has %.4g, and this is %.4g more", *caps.MaxGPUs, has.gpus, asked.gpus)
-		case caps.MaxMemory != nil && has.memoryMiB+asked.memoryMiB > int(*caps.MaxMemory):
-			rule = fmt.Sprintf("max_memory, %s: it has %s, and this is %s more",
-				share.FormatSize(int(*caps.MaxMemory)), share.FormatSize(has.memoryMiB), share.FormatSize(asked.memoryMiB))
-		default:
-			return nil
-		}
-		if has.leases == 0 {
-			return refuse(ReasonCapReached, "%s would pass its %s\nask for less, or ask an admin to raise the cap", who, rule)
-		}
-		return refuse(ReasonCapReached, "%s would pass its %s\nrelease a lease, ask for less, or add --wait to queue", who, rule)
-	}
-	return cmp.Or(
-		check("user "+first.Owner.Name, policy.CapsOf(first.Owner.Name), func(le *lease) bool { return le.Owner.UID == first.Owner.UID }),
-		check("team "+first.Team, policy.Teams[config.Name(first.Team)].Caps(), func(le *lease) bool { return le.Team == first.Team }))
 }

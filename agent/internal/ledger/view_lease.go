@@ -114,10 +114,10 @@ func (l *Ledger) viewsOf(leases []*lease) []LeaseView {
 
 func (l *Ledger) viewOf(le *lease) LeaseView {
 	view := LeaseView{Lease: le.record()}
-	view.State, view.Detail = l.stateOf(le)
+	view.State, view.Detail = le.state()
 	view.Note, view.Borrowing = le.note, le.borrowing
 	if view.State == StateQueued {
-		view.Position = l.requestOf(le).position
+		view.Position = le.request.position
 	}
 	for _, h := range le.holds {
 		device := DeviceView{Grant: h.Grant, GPU: -1, Processes: h.processes}
@@ -133,14 +133,14 @@ func (l *Ledger) viewOf(le *lease) LeaseView {
 	return view
 }
 
-func (l *Ledger) stateOf(le *lease) (State, string) {
+func (le *lease) state() (State, string) {
 	switch {
 	case le.ID == "":
 		return StatePlanned, ""
 	case le.ending():
 		return StateEnding, le.End.Detail
 	case len(le.holds) == 0:
-		return StateQueued, cmp.Or(l.requestOf(le).waiting, "looking for room")
+		return StateQueued, cmp.Or(le.request.waiting, "looking for room")
 	case !le.granted:
 		return StatePreparing, le.progress()
 	case le.restoring || slices.ContainsFunc(le.holds, func(h *hold) bool { return h.card == nil || !h.card.present }):

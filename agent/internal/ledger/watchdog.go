@@ -3,14 +3,12 @@ package ledger
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"syscall"
 	"time"
 
 	"github.com/fracgpu/fracgpu/agent/internal/config"
 	"github.com/fracgpu/fracgpu/internal/gpu"
-	"github.com/fracgpu/fracgpu/internal/proc"
 	"github.com/fracgpu/fracgpu/internal/share"
 )
 
@@ -46,7 +44,6 @@ func (l *Ledger) stop(process gpu.Process, grace time.Duration, checkpoint bool)
 
 // police holds the processes on a card to their shares. It runs after each look.
 func (l *Ledger) police(c *card) {
-	maps.DeleteFunc(l.dying, func(_ proc.ID, killAt time.Time) bool { return l.now.Sub(killAt) > time.Minute })
 	for _, h := range c.holds {
 		if h.soft() {
 			l.holdToLimit(h)
