@@ -61,8 +61,8 @@ func (ps Profiles) find(match func(Profile) bool) (Profile, bool) {
 
 // Slices returns how many memory and compute slices the whole card has.
 func (ps Profiles) Slices() (memory, compute int) {
-	for _, p := range ps {
-		memory, compute = max(memory, p.Size), max(compute, p.Name.Slices)
+	for i := range ps {
+		memory, compute = max(memory, ps[i].Size), max(compute, ps[i].Name.Slices)
 	}
 	return memory, compute
 }

@@ -11,11 +11,9 @@ import (
 	"github.com/fracgpu/fracgpu/internal/share"
 )
 
-const queueHint = "; add --wait to queue"
-
-// explain words the refusal of a request that fits nowhere now.
+// explain says why a request fits nowhere now.
 func (l *Ledger) explain(r *request) *Refusal {
-	w, now := r.want(), l.rooms(everyLease)
+	w, now, ideal := r.want(), l.rooms(everyLease), l.idealRooms()
 	if len(now) == 0 && l.driver.State == driver.Installing {
 		return refuse(ReasonNotReady, "no GPU yet: %s\nfollow it with `fracgpuctl driver status --wait`", l.hostProblem().Message)
 	} else if len(now) == 0 {
@@ -32,15 +30,22 @@ func (l *Ledger) explain(r *request) *Refusal {
 	if times := w.Count * len(r.leases); times > 1 {
 		what = fmt.Sprintf("%d x %s", times, what)
 	}
-	if l.idealRooms().placeAll(w, len(r.leases)) == nil && !slices.ContainsFunc(now, func(room *room) bool { return room.mayYetServe(w) }) {
-		return refuse(ReasonNeverFits, "%s can never fit on this host: %s", what, l.whyNever(w))
+	if !ideal.hold(w, len(r.leases)) && !slices.ContainsFunc(now, func(room *room) bool { return room.mayYetServe(w) }) {
+		return refuse(ReasonNeverFits, "%s can never fit on this host: %s", what, whyNever(w, ideal))
 	}
-
-	reason, why := l.whyNotNow(w)
-	lines := []string{fmt.Sprintf("no room for %s: %s", what, why)}
+	reason, why := whyNotNow(w, now, ideal)
 	if reason != ReasonNoRoom {
 		return refuse(reason, "cannot lease %s: %s", what, why)
 	}
+	return refuse(ReasonNoRoom, "no room for %s: %s", what, why)
+}
+
+// withWaysOut adds what else there is to a refusal for lack of room. A waiter is not told, which spares the search.
+func (l *Ledger) withWaysOut(r *request, refusal *Refusal) *Refusal {
+	if refusal.Reason != ReasonNoRoom {
+		return refusal
+	}
+	w, now, lines := r.want(), l.rooms(everyLease), []string{refusal.Message}
 	if fits := now.fits(w); len(fits) > 0 {
 		lines = append(lines, "fits now: "+strings.Join(fits, ", "))
 	}
@@ -48,7 +53,7 @@ func (l *Ledger) explain(r *request) *Refusal {
 		lines = append(lines, fmt.Sprintf("the next lease ends in %s (%s, %s)",
 			share.FormatDuration(next.Expires.Sub(l.now)), next.Owner.Name, next.Spec.Share.Describe()))
 	}
-	return refuse(ReasonNoRoom, "%s", strings.Join(lines, "\n")+queueHint)
+	return refuse(ReasonNoRoom, "%s; add --wait to queue", strings.Join(lines, "\n"))
 }
 
 // mayYetServe reports whether too little is known of the card to say that the request never fits on it.
@@ -57,9 +62,9 @@ func (r *room) mayYetServe(w want) bool {
 	return w.selects(r.card) && (r.seen == 0 || hidden)
 }
 
-func (l *Ledger) whyNever(w want) findings {
+func whyNever(w want, ideal rooms) findings {
 	var found findings
-	for _, room := range l.idealRooms() {
+	for _, room := range ideal {
 		if !w.selects(room.card) {
 			continue
 		}
@@ -79,11 +84,10 @@ func (l *Ledger) whyNever(w want) findings {
 }
 
 // whyNotNow asks each card that could serve the request if it were empty. When all give the same kind of answer, that is the reason.
-func (l *Ledger) whyNotNow(w want) (Reason, findings) {
+func whyNotNow(w want, now, ideal rooms) (Reason, findings) {
 	var found findings
 	var reasons []Reason
-	ideal := l.idealRooms()
-	for i, room := range l.rooms(everyLease) {
+	for i, room := range now {
 		for _, isolation := range w.isolations() {
 			if best, _ := ideal[i].offersOf(isolation, w); len(best) == 0 && !room.mayYetServe(w) {
 				continue
@@ -105,9 +109,8 @@ func (l *Ledger) whyNotNow(w want) (Reason, findings) {
 
 // count returns how many such shares the card could give now.
 func (r *room) count(w want) int {
-	w.Count, w.Share.Cards = 1, min(w.Share.Cards, 1)
 	trial, count := rooms{r}.clone(), 0
-	for count < 64 && trial.place(w) != nil {
+	for count < 64 && trial.place(w.single()) != nil {
 		count++
 	}
 	return count
@@ -118,7 +121,7 @@ func (rs rooms) fits(w want) []string {
 	var names []string
 	try := func(s share.Share, isolation Isolation) {
 		w.Share = s
-		if !slices.Contains(names, s.String()) && len(rs.bestOffers(isolation, w)) > 0 {
+		if rs.offer(isolation, w) {
 			names = append(names, s.String())
 		}
 	}
@@ -126,7 +129,11 @@ func (rs rooms) fits(w want) []string {
 	try(share.Share{Cards: 1}, Whole)
 	var profiles gpu.Profiles
 	for _, r := range rs {
-		profiles = append(profiles, r.state.Profiles...)
+		for _, profile := range r.state.Profiles {
+			if !slices.ContainsFunc(profiles, func(listed gpu.Profile) bool { return listed.Name == profile.Name }) {
+				profiles = append(profiles, profile)
+			}
+		}
 	}
 	slices.SortStableFunc(profiles, func(a, b gpu.Profile) int {
 		return cmp.Or(cmp.Compare(b.Name.GB, a.Name.GB), cmp.Compare(b.Name.Slices, a.Name.Slices))

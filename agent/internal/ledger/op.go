@@ -98,6 +98,7 @@ func (e Result) apply(l *Ledger) {
 	c := l.cardFor(e.Card)
 	done, wasSick := c.running, c.unfitness()
 	c.running, c.hung = nil, false
+	l.changed = l.changed || c.probing // a request waits to learn the profiles
 	if build, ok := done.op.(Build); ok && errors.Is(e.Err, gpu.ErrNotCreated) {
 		// Whatever now stands in that place is someone else's.
 		if in := findInstance(c.Instances, build.serial); in != nil && build.New {
@@ -116,7 +117,6 @@ func (e Result) apply(l *Ledger) {
 		l.observe(c, *e.State)
 		l.noteLook(c)
 	}
-	l.changed = l.changed || done.op.kind() == kindSwitch // a request may be waiting to learn the profiles
 	if admit, ok := done.op.(Admit); ok {
 		l.noteAdmissions(c, admit, e)
 	} else if e.Err != nil {

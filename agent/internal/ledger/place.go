@@ -21,6 +21,12 @@ func (w want) selects(c *card) bool {
 
 func (w want) devices() int { return w.Count * max(w.Share.Cards, 1) }
 
+// single returns the request for one of its shares.
+func (w want) single() want {
+	w.Count, w.Share.Cards = 1, min(w.Share.Cards, 1)
+	return w
+}
+
 // sharing is one way of dividing a card.
 type sharing interface {
 	// offers lists the ways in which one share fits on the card, or says why there is none.
@@ -125,6 +131,22 @@ func (rs rooms) bestOffers(isolation Isolation, w want) []offer {
 	}
 	slices.SortStableFunc(best, compareOffers)
 	return best
+}
+
+// offer reports whether any card has one such share.
+func (rs rooms) offer(isolation Isolation, w want) bool {
+	return slices.ContainsFunc(rs, func(r *room) bool {
+		offers, _ := r.offersOf(isolation, w)
+		return len(offers) > 0
+	})
+}
+
+// hold reports whether the leases would fit, and leaves the rooms as they are.
+func (rs rooms) hold(w want, leases int) bool {
+	if w.devices()*leases > 1 {
+		return rs.clone().placeAll(w, leases) != nil
+	}
+	return slices.ContainsFunc(w.isolations(), func(isolation Isolation) bool { return rs.offer(isolation, w) })
 }
 
 // placeAll places several leases of the same request, all or none. After a failure the rooms are spoilt.

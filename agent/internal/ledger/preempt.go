@@ -16,12 +16,16 @@ func (l *Ledger) lostWork(le *lease) float64 {
 
 // preempt ends the fewest borrowers that make room for the request, and of those the cheapest. It ends none if that would not.
 func (l *Ledger) preempt(r *request) bool {
-	borrowersOn := func(cards []*card) []*lease {
-		borrowers := slices.DeleteFunc(leasesOn(cards), func(le *lease) bool {
-			return !le.borrowing || !le.granted || le.ending() || le.Team == r.leases[0].Team
-		})
-		slices.SortStableFunc(borrowers, func(a, b *lease) int { return cmp.Compare(l.lostWork(b), l.lostWork(a)) })
-		return borrowers
+	borrows := func(le *lease) bool { return le.borrowing && le.granted && !le.ending() && le.Team != r.leases[0].Team }
+	byLoss := func(a, b *lease) int { return cmp.Compare(l.lostWork(a), l.lostWork(b)) }
+	// Each card is searched alone, unless the request needs several.
+	const exhaustive = 8 // a MIG card's worth; beyond that, sparing the costliest first has to do
+	scopes := slices.Collect(slices.Chunk(l.cards, 1))
+	if r.want().devices()*len(r.leases) > 1 {
+		scopes = [][]*card{l.cards}
+		if len(slices.DeleteFunc(leasesOn(l.cards), func(le *lease) bool { return !borrows(le) })) > exhaustive {
+			scopes[0], _ = l.firstOpening(r, borrows, byLoss)
+		}
 	}
 	cost := func(set []*lease) (sum float64) {
 		for _, le := range set {
@@ -32,13 +36,9 @@ func (l *Ledger) preempt(r *request) bool {
 	cheaper := func(a, b []*lease) int { return cmp.Or(cmp.Compare(len(a), len(b)), cmp.Compare(cost(a), cost(b))) }
 
 	var best []*lease
-	for _, scope := range l.scopes(r) {
-		const exhaustive = 8 // a MIG card's worth; beyond that, sparing the costliest first has to do
-		candidates := borrowersOn(scope)
-		if len(candidates) > exhaustive && len(scope) > 1 {
-			scope = l.cheapestCards(r, scope, candidates)
-			candidates = borrowersOn(scope)
-		}
+	for _, scope := range scopes {
+		candidates := slices.DeleteFunc(leasesOn(scope), func(le *lease) bool { return !borrows(le) })
+		slices.SortStableFunc(candidates, func(a, b *lease) int { return byLoss(b, a) })
 		victims, enough := l.spare(r, scope, candidates)
 		for subset := 1; enough && len(candidates) <= exhaustive && subset < 1<<len(candidates); subset++ {
 			if bits.OnesCount(uint(subset)) > len(victims) {
@@ -62,16 +62,6 @@ func (l *Ledger) preempt(r *request) bool {
 		l.end(le, Preempted, "preempted: it borrowed from the guarantee of team "+r.leases[0].Team+", which needs it back")
 	}
 	return len(best) > 0
-}
-
-// cheapestCards returns the cards that the request would get if the cheapest candidates went, so that the search need not cover the host.
-func (l *Ledger) cheapestCards(r *request, cards []*card, costliestFirst []*lease) []*card {
-	cheapestFirst := slices.Clone(costliestFirst)
-	slices.Reverse(cheapestFirst)
-	grants := slices.Concat(l.without(cards, l.shortestRun(r, cards, cheapestFirst)).placeAll(r.want(), len(r.leases))...)
-	return slices.DeleteFunc(slices.Clone(cards), func(c *card) bool {
-		return !slices.ContainsFunc(grants, func(grant Grant) bool { return grant.Card == c.UUID })
-	})
 }
 
 // spare returns which of the candidates must go for the request to fit, sparing them in the order given.

@@ -92,7 +92,9 @@ func (l *Ledger) serve(r *request, p *pass) bool {
 	if found.refusal == nil {
 		found.refusal = l.explain(r)
 	}
-	if l.queueOrRefuse(r, p, found.asked, found.refusal) && !p.headHeld && !found.holdTried {
+	if !r.Wait || r.DryRun {
+		l.turnDown(r, l.withWaysOut(r, found.refusal))
+	} else if l.queueOrRefuse(r, p, found.asked, found.refusal) && !p.headHeld && !found.holdTried {
 		p.headHeld, found.holdTried = l.holdRoomFor(r), true
 	}
 	return false
@@ -145,7 +147,6 @@ func (l *Ledger) queueOrRefuse(r *request, p *pass, asked amount, refusal *Refus
 		(refusal.Reason == ReasonCapReached && l.checkCaps(r, asked, tally{}) == nil) ||
 		(r.queued && refusal.Reason == ReasonHardware)
 	why, _, _ := strings.Cut(refusal.Message, "\n")
-	why = strings.TrimSuffix(why, queueHint)
 	switch {
 	case !r.Wait || r.DryRun || !passing:
 		l.turnDown(r, refusal)

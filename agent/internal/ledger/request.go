@@ -132,7 +132,7 @@ func (l *Ledger) noteLook(c *card) {
 // learnProfiles turns MIG on for a card whose driver lists no profiles while it is off, and reports whether to wait for that.
 func (l *Ledger) learnProfiles(r *request) bool {
 	w := r.want()
-	if r.DryRun || !slices.Contains(w.isolations(), MIG) {
+	if r.DryRun || !slices.Contains(w.isolations(), MIG) || !slices.ContainsFunc(l.cards, (*card).hidesProfiles) {
 		return false
 	}
 	for _, room := range l.rooms(everyLease) {

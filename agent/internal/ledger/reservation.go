@@ -28,21 +28,12 @@ func (l *Ledger) holdRoomFor(r *request) bool {
 	byEnd := func(a, b *lease) int {
 		return cmp.Or(cmp.Or(a.Expires, never).Compare(cmp.Or(b.Expires, never)), a.Created.Compare(b.Created))
 	}
-	var blockers []*lease
-	var last *lease
-	var cards []*card
-	for _, scope := range l.scopes(r) {
-		sooner := slices.DeleteFunc(leasesOn(scope), func(le *lease) bool { return le.ending() || (last != nil && byEnd(le, last) >= 0) })
-		slices.SortStableFunc(sooner, byEnd)
-		if inWay := l.shortestRun(r, scope, sooner); len(inWay) > 0 {
-			blockers, last, cards = inWay, inWay[len(inWay)-1], scope
-		}
-	}
-	if last == nil {
+	cards, blockers := l.firstOpening(r, notEnding, byEnd)
+	if len(blockers) == 0 {
 		return false
 	}
 	future := l.without(cards, blockers)
-	l.reserve(future, future.placeAll(r.want(), len(r.leases)), blockers, last.Expires)
+	l.reserve(future, future.placeAll(r.want(), len(r.leases)), blockers, blockers[len(blockers)-1].Expires)
 	return true
 }
 
@@ -71,7 +62,7 @@ func (r *room) respect(kept reservation, counts func(*lease) bool) {
 				rest -= h.MemoryMiB + h.OverheadMiB
 			}
 		}
-		r.claims = append(r.claims, claim{Grant: Grant{Isolation: kept.grant.Isolation, MemoryMiB: max(rest, 0)}, uid: -1})
+		r.claims = append(r.claims, claim{Grant: &Grant{Isolation: kept.grant.Isolation, MemoryMiB: max(rest, 0)}, uid: -1})
 	default:
 		r.closed = true
 	}

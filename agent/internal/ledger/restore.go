@@ -32,10 +32,8 @@ func (l *Ledger) restore(le *lease) {
 }
 
 func (l *Ledger) reseat(h *hold) {
-	w := h.lease.want(l.seq)
-	w.Count, w.Isolation = 1, h.Isolation
-	w.Share.Cards = min(w.Share.Cards, 1)
-	if h.Isolation == Whole {
+	w := h.lease.want(l.seq).single()
+	if w.Isolation = h.Isolation; h.Isolation == Whole {
 		w.Isolation = Hard
 	}
 	for _, sibling := range h.lease.holds {

@@ -13,7 +13,7 @@ import (
 // room is a scratch copy of what occupies a card. Placement tries things out on rooms and commits the ones it keeps.
 type room struct {
 	*card
-	instances []Instance
+	instances []Instance // shared with the card and with clones, so replaced and never changed in place
 	serial    int
 	claims    []claim
 	strangers []gpu.Process
@@ -25,7 +25,7 @@ type room struct {
 }
 
 type claim struct {
-	Grant
+	*Grant
 	uid, processes int
 	private        bool
 	flock          string
@@ -38,10 +38,10 @@ func notEnding(le *lease) bool { return !le.ending() }
 
 // room returns the card as it would be with only the leases that count.
 func (c *card) room(counts func(*lease) bool) *room {
-	r := &room{card: c, instances: cloneInstances(c.Instances), serial: c.Serial, strangers: c.strays}
+	r := &room{card: c, instances: c.Instances, serial: c.Serial, strangers: c.strays}
 	for _, h := range c.holds {
 		if counts(h.lease) {
-			r.claims = append(r.claims, claim{h.Grant, h.lease.Owner.UID, len(h.processes), h.lease.Terms.Destroy, h.lease.flock()})
+			r.claims = append(slices.Grow(r.claims, len(c.holds)-len(r.claims)), claim{&h.Grant, h.lease.Owner.UID, len(h.processes), h.lease.Terms.Destroy, h.lease.flock()})
 		}
 	}
 	return r
@@ -51,7 +51,7 @@ func (l *Ledger) rooms(counts func(*lease) bool) rooms { return l.roomsOf(l.card
 
 // roomsOf also leaves out what is kept for waiters, unless the lease that is asking will have expired before they need it.
 func (l *Ledger) roomsOf(cards []*card, counts func(*lease) bool) rooms {
-	var all rooms
+	all := make(rooms, 0, len(cards))
 	for _, c := range cards {
 		if !c.present {
 			continue
@@ -87,7 +87,7 @@ func (rs rooms) clone() rooms {
 	clones := make(rooms, len(rs))
 	for i, r := range rs {
 		clone := *r
-		clone.instances, clone.claims = cloneInstances(r.instances), slices.Clone(r.claims)
+		clone.claims = slices.Clip(r.claims)
 		clones[i] = &clone
 	}
 	return clones
@@ -139,7 +139,7 @@ func (r *room) closedTo(w want) *obstacle {
 
 func (r *room) troubleFor(kind opKind, w want) *obstacle {
 	if t := r.troubles[kind]; t.stops(w) && !r.ideal {
-		return &t.obstacle
+		return new(t.obstacle)
 	}
 	return nil
 }
@@ -213,7 +213,7 @@ func (r *room) pinned(in *Instance, w want) bool {
 // take occupies what an offer names.
 func (r *room) take(o offer, w want) Grant {
 	grant := o.grant
-	grant.Card, r.changed = r.UUID, true
+	grant.Card, r.changed, r.instances = r.UUID, true, cloneInstances(r.instances)
 	for i := range r.instances {
 		if in := &r.instances[i]; slices.Contains(o.evict, in.Serial) {
 			in.Doomed, in.stuck.retryAt = true, time.Time{}
@@ -227,6 +227,6 @@ func (r *room) take(o offer, w want) Grant {
 	} else if in := findInstance(r.instances, grant.Instance); in != nil && grant.Unit == len(in.Units) {
 		in.Units = append(in.Units, Unit{Slices: in.Units[0].Slices})
 	}
-	r.claims = append(r.claims, claim{Grant: grant, uid: w.uid, private: w.private, flock: w.flock})
+	r.claims = append(r.claims, claim{Grant: &grant, uid: w.uid, private: w.private, flock: w.flock})
 	return grant
 }

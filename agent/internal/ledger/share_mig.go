@@ -27,6 +27,9 @@ func (migSharing) crowded(r *room, grant Grant) bool {
 
 // satisfies reports whether an instance of the profile is enough for the request.
 func (r *room) satisfies(profile gpu.Profile, w want) bool {
+	if w.Share.IsProfile() && profile.Name != w.Share.Profile.Instance() {
+		return false
+	}
 	memorySlices, computeSlices := r.state.Profiles.Slices()
 	compute := profile.Name.Slices
 	if w.Share.IsProfile() {
@@ -36,7 +39,7 @@ func (r *room) satisfies(profile gpu.Profile, w want) bool {
 	case percentOf(compute, computeSlices) < w.ComputePercent:
 		return false
 	case w.Share.IsProfile():
-		return profile.Name == w.Share.Profile.Instance()
+		return true
 	case profile.Size == memorySlices:
 		return false // a part is never rounded up to a card
 	}
@@ -50,7 +53,12 @@ func (r *room) instanceOffers(w want, enough func(gpu.Profile) bool) ([]offer, *
 	if r.hidesProfiles() {
 		return nil, cmp.Or(r.cannotBecome(true, w), blocked("lists its MIG profiles only while MIG is on"))
 	}
-	fitting := slices.DeleteFunc(slices.Clone(r.state.Profiles), func(p gpu.Profile) bool { return !enough(p) })
+	var fitting gpu.Profiles
+	for _, profile := range r.state.Profiles {
+		if enough(profile) {
+			fitting = append(fitting, profile)
+		}
+	}
 	if len(fitting) == 0 {
 		return nil, r.describeProfiles(w)
 	}
@@ -59,7 +67,7 @@ func (r *room) instanceOffers(w want, enough func(gpu.Profile) bool) ([]offer, *
 	}
 	r.sortByPreference(fitting, w)
 
-	taken := []placement.Mask{r.reserved}
+	taken := append(make([]placement.Mask, 0, 1+len(r.instances)), r.reserved)
 	for i := range r.instances {
 		if r.pinned(&r.instances[i], w) {
 			taken = append(taken, r.instances[i].span())
@@ -71,16 +79,17 @@ func (r *room) instanceOffers(w want, enough func(gpu.Profile) bool) ([]offer, *
 	for preference, profile := range fitting {
 		// Only the smallest size is made, and a variant such as +me only when it is asked for by name.
 		makeable := onDemand && profile.Size == fitting[0].Size && (w.Share.IsProfile() || profile.Name.Suffix == "")
-		found := r.existingOffers(profile, w, taken, makeable)
+		first := len(offers)
 		if makeable {
-			found = append(r.newOffers(profile, w, taken), found...)
+			offers = append(offers, r.newOffers(profile, w, taken)...)
 		}
-		for _, o := range found {
-			if o.rank.effort == effortNone || buildTrouble == nil {
-				o.rank.mismatch = preference - slices.IndexFunc(fitting, func(p gpu.Profile) bool { return p.Size == profile.Size })
-				offers = append(offers, o)
-			}
+		offers = append(offers, r.existingOffers(profile, w, taken, makeable)...)
+		for i := first; i < len(offers); i++ {
+			offers[i].rank.mismatch = preference - slices.IndexFunc(fitting, func(p gpu.Profile) bool { return p.Size == profile.Size })
 		}
+	}
+	if buildTrouble != nil {
+		offers = slices.DeleteFunc(offers, func(o offer) bool { return o.rank.effort != effortNone })
 	}
 	if len(offers) > 0 {
 		return offers, nil
@@ -131,17 +140,17 @@ func (r *room) existingOffers(profile gpu.Profile, w want, taken []placement.Mas
 	var offers []offer
 	for i := range r.instances {
 		in := &r.instances[i]
+		if in.ProfileID != profile.ID || in.span()&r.reserved != 0 || (w.private && (in.Foreign || r.config.HandsOff)) {
+			continue
+		}
 		// Compute instances share their memory, so only one user's leases share a GPU instance.
 		shared := slices.ContainsFunc(r.claims, func(c claim) bool {
 			return c.Instance == in.Serial && (c.uid != w.uid || c.Isolation != MIG || c.private || w.private)
 		})
-		if in.span()&r.reserved != 0 || (w.private && (in.Foreign || r.config.HandsOff)) {
-			continue
-		}
 		standing := r.pinned(in, w) || r.fixed != nil
 		// A plan that was given up is not warm: what stopped it may still be in its way.
 		warm := makeable && in.Stage != Planned
-		if in.ProfileID != profile.ID || in.Doomed || in.Fault.What != "" || shared || r.strangerIn(in) || (!standing && !warm) {
+		if in.Doomed || in.Fault.What != "" || shared || r.strangerIn(in) || (!standing && !warm) {
 			continue
 		}
 		unit := r.freeUnit(in, computeSlicesFor(profile, w), profile)
@@ -181,9 +190,13 @@ func (r *room) freeUnit(in *Instance, count int, profile gpu.Profile) int {
 
 // newOffers lists the places at which an instance of the profile can be made.
 func (r *room) newOffers(profile gpu.Profile, w want, taken []placement.Mask) []offer {
-	var offers []offer
-	for _, start := range placement.Free(profile, placement.Union(taken)) {
-		o := r.instanceOffer(profile, w)
+	starts := placement.Free(profile, placement.Union(taken))
+	if len(starts) == 0 {
+		return nil
+	}
+	offers, anywhere := make([]offer, 0, len(starts)), r.instanceOffer(profile, w)
+	for _, start := range starts {
+		o := anywhere
 		in := plan(0, profile, start, computeSlicesFor(profile, w))
 		o.create, o.rank.cost, o.rank.effort = &in, placement.Cost(r.state.Profiles, taken, in.span()), effortBuild
 		pinnedAlike, warmAlike := 0, []int(nil)
@@ -216,20 +229,22 @@ func (r *room) newOffers(profile gpu.Profile, w want, taken []placement.Mask) []
 // describeProfiles says why no profile of the card suits the request, and which come nearest.
 func (r *room) describeProfiles(w want) *obstacle {
 	memorySlices, _ := r.state.Profiles.Slices()
-	var names []string
 	var largestPart, whole gpu.Profile
 	for _, profile := range r.state.Profiles {
-		names = append(names, profile.Name.String())
 		if profile.Size == memorySlices && profile.Name.Suffix == "" {
 			whole = profile
 		} else if profile.Size < memorySlices && profile.Size > largestPart.Size {
 			largestPart = profile
 		}
 	}
-	switch {
-	case w.Share.IsProfile() && w.ComputePercent > 0 && slices.Contains(names, w.Share.Profile.Instance().String()):
+	switch _, listed := r.state.Profiles.ByName(w.Share.Profile); {
+	case listed && w.ComputePercent > 0:
 		return blocked("gives %s less than %d%% of its compute", w.Share, w.ComputePercent)
 	case w.Share.IsProfile():
+		var names []string
+		for _, profile := range r.state.Profiles {
+			names = append(names, profile.Name.String())
+		}
 		return blocked("has no such profile, only %s", strings.Join(names, ", "))
 	case w.Share.MemoryMiB > r.facts.UsableMiB:
 		return blocked("has only %s usable", share.FormatSize(r.facts.UsableMiB))

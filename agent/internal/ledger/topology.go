@@ -34,7 +34,8 @@ func closest(offers []offer, count int) []offer {
 	}
 	var best []offer
 	bestSpread := math.MaxInt
-	for seed := range offers {
+	const maxSeeds = 16 // more cards than a real host has; trying each of many would take their square
+	for seed := range min(len(offers), maxSeeds) {
 		group, rest, spread := []offer{offers[seed]}, slices.Delete(slices.Clone(offers), seed, seed+1), 0
 		for len(group) < count {
 			nearest, least := 0, math.MaxInt

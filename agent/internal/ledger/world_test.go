@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -129,7 +131,8 @@ func (w *world) reboot() {
 }
 
 func (w *world) card(uuid string) *fakeCard {
-	return w.cards[slices.IndexFunc(w.cards, func(c *fakeCard) bool { return c.facts.UUID == uuid })]
+	index, _ := strconv.Atoi(strings.TrimPrefix(uuid, "GPU-"))
+	return w.cards[index]
 }
 
 func (w *world) apply(event Event) {
