@@ -32,12 +32,12 @@ func (t *timings) add(b *testing.B, work func() error) {
 
 func (t timings) percentile(p int) float64 { return slices.Sorted(slices.Values(t))[len(t)*p/100] }
 
-// cycle times a lease of a warm instance on GPU 0 and its release, with the daemon at rest before each.
+// cycle times a lease of a warm instance and its release, with the daemon at rest before each.
 func (h *testHost) cycle(b *testing.B, leases, releases *timings) {
 	var granted *fracgpuv1.CreateLeaseResponse
 	time.Sleep(10 * time.Millisecond)
 	leases.add(b, func() (err error) {
-		granted, err = h.CreateLease(b.Context(), &fracgpuv1.CreateLeaseRequest{Share: "1g.10gb", Gpu: "0"})
+		granted, err = h.CreateLease(b.Context(), &fracgpuv1.CreateLeaseRequest{Share: "1g.10gb"})
 		return err
 	})
 	time.Sleep(2 * time.Millisecond)
@@ -72,6 +72,7 @@ func BenchmarkColdLease(b *testing.B) {
 
 func BenchmarkWarmLease(b *testing.B) {
 	h := migHost(b, 8)
+	h.leaseAtOnce(b, 27) // half full, with the next free place beside six leases
 	conn, err := grpc.NewClient("unix://"+h.getenv("FRACGPU_SOCKET"), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err != nil {
 		b.Fatal(err)

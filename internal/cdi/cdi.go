@@ -85,6 +85,7 @@ func (r *Registry) Publish(device Device) error {
 	if err := cmp.Or(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(draft, text, 0o600)); err != nil {
 		return fmt.Errorf("writing the CDI spec: %w", err)
 	}
+	// Where the access list cannot be set, root's runtimes can still read it.
 	return cmp.Or(acl.Restrict(draft, acl.Read|acl.Write, acl.Read, []int{device.UID}), os.Rename(draft, path))
 }
 
@@ -92,10 +93,10 @@ func (r *Registry) Publish(device Device) error {
 func (r *Registry) Withdraw(lease string) { _ = os.Remove(r.path(lease)) }
 
 // WithdrawExcept removes the specs that an earlier daemon left of leases that are gone.
-func (r *Registry) WithdrawExcept(live []string) {
+func (r *Registry) WithdrawExcept(live map[string]bool) {
 	entries, _ := os.ReadDir(filepath.Dir(r.path("")))
 	for _, entry := range entries {
-		if name, ours := strings.CutPrefix(entry.Name(), filePrefix); ours && !slices.Contains(live, strings.TrimSuffix(name, ".json")) {
+		if name, ours := strings.CutPrefix(entry.Name(), filePrefix); ours && !live[strings.TrimSuffix(name, ".json")] {
 			_ = os.Remove(filepath.Join(filepath.Dir(r.path("")), entry.Name()))
 		}
 	}

@@ -20,8 +20,12 @@ import (
 // Tree is a host's /dev and /proc.
 type Tree struct{ Root string }
 
-func (t Tree) majors() map[string]int {
-	majors := map[string]int{}
+// Majors are the device numbers of the loaded drivers, by name.
+type Majors map[string]int
+
+// Majors reads them anew, since nvidia-uvm is loaded only when something first needs it.
+func (t Tree) Majors() Majors {
+	majors := Majors{}
 	text, _ := os.ReadFile(filepath.Join(t.Root, "proc/devices"))
 	for line := range strings.Lines(string(text)) {
 		if fields := strings.Fields(line); len(fields) == 2 {
@@ -34,13 +38,12 @@ func (t Tree) majors() map[string]int {
 }
 
 // Nodes returns what a process opens to use the card with that minor, and the given capabilities on it.
-func (t Tree) Nodes(minor int, capabilities []Capability) []gpu.Node {
+func (majors Majors) Nodes(minor int, capabilities []Capability) []gpu.Node {
 	const nvidiaMajor, controlMinor = 195, 255 // fixed by the kernel's list of devices
 	nodes := []gpu.Node{
 		{Path: "/dev/nvidiactl", Major: nvidiaMajor, Minor: controlMinor},
 		{Path: fmt.Sprint("/dev/nvidia", minor), Major: nvidiaMajor, Minor: minor},
 	}
-	majors := t.majors()
 	if major, loaded := majors["nvidia-uvm"]; loaded {
 		nodes = append(nodes, gpu.Node{Path: "/dev/nvidia-uvm", Major: major}, gpu.Node{Path: "/dev/nvidia-uvm-tools", Major: major, Minor: 1})
 	}
@@ -82,7 +85,7 @@ func (t Tree) Restrict(c Capability, uids []int) error {
 	node := filepath.Join(t.Root, c.node())
 	// The node is made by the first NVIDIA tool that wants it, which would be too late.
 	if _, err := os.Lstat(node); errors.Is(err, fs.ErrNotExist) {
-		device := unix.Mkdev(uint32(t.majors()["nvidia-caps"]), uint32(c.Minor))
+		device := unix.Mkdev(uint32(t.Majors()["nvidia-caps"]), uint32(c.Minor))
 		if err := cmp.Or(os.MkdirAll(filepath.Dir(node), 0o755), unix.Mknod(node, unix.S_IFCHR|0o400, int(device))); err != nil {
 			return fmt.Errorf("creating %s: %w", node, err)
 		}

@@ -23,12 +23,13 @@ type family struct {
 }
 
 // Scan returns the families that have changed. A thorough scan also walks the process tree where a cgroup makes that needless.
-func (t *Tracker) Scan(bindings []ledger.Binding, thorough bool) []ledger.Family {
+func (t *Tracker) Scan(bindings map[string]ledger.Binding, thorough bool) []ledger.Family {
 	if t.families == nil {
 		t.families = map[string]*family{}
 	}
 	maps.DeleteFunc(t.families, func(lease string, _ *family) bool {
-		return !slices.ContainsFunc(bindings, func(b ledger.Binding) bool { return b.Lease == lease })
+		_, bound := bindings[lease]
+		return !bound
 	})
 	table := sync.OnceValue(func() proc.Table {
 		read, _ := proc.ReadTable()

@@ -16,6 +16,7 @@ type Admit struct {
 	Tenants     []Tenant
 	StandingMPS bool // MPS runs on the card even with no tenant
 	HandsOff    bool
+	Quick       bool // nobody waits for a full look after it
 }
 
 // Tenant is a share whose device exists.
@@ -51,6 +52,7 @@ func (h *hold) tenant() Tenant {
 // admitOp returns the Admit that the card needs, or nil.
 func (l *Ledger) admitOp(c *card) Op {
 	admit := Admit{HandsOff: c.config.HandsOff, StandingMPS: c.mode == config.ModeMPS && !c.Drained && !c.state.MIG && c.lacksMPS() == nil}
+	admit.Quick = c.lookWanted <= c.seen
 	outstanding := c.mpsProblem() != ""
 	for _, h := range c.holds {
 		admit.StandingMPS = admit.StandingMPS && h.Isolation == MPS && h.Instance == 0

@@ -14,12 +14,12 @@ type Binding struct {
 	Orphans    []proc.ID
 }
 
-// Bindings lists the bound leases.
-func (l *Ledger) Bindings() []Binding {
-	var all []Binding
+// Bindings returns the bound leases, by id.
+func (l *Ledger) Bindings() map[string]Binding {
+	all := map[string]Binding{}
 	for _, le := range l.leases {
 		if le.granted && le.bound() && le.Holder.Boot == l.boot {
-			all = append(all, Binding{Lease: le.ID, Key: le.Key, Holder: le.Holder, Orphans: le.Orphans})
+			all[le.ID] = Binding{Lease: le.ID, Key: le.Key, Holder: le.Holder, Orphans: le.Orphans}
 		}
 	}
 	return all

@@ -89,6 +89,7 @@ type Result struct {
 	Card    string
 	Err     error      // of the step
 	State   *gpu.State // nil when the card was not looked at, or the look failed
+	Quick   bool       // the look skipped the instances
 	LookErr error
 
 	Admissions []Admission // after Admit: one for each tenant
@@ -110,8 +111,8 @@ func (e Result) apply(l *Ledger) {
 		c.lookedAt, c.unreadable, c.lookWanted = done.since, e.LookErr, max(c.lookWanted, done.seq)
 	}
 	if e.State != nil {
-		if look, _ := done.op.(Look); !look.Quick {
-			c.fullLookAt = done.since
+		if !e.Quick {
+			c.fullLookAt = l.now
 		}
 		c.seen = done.seq
 		l.observe(c, *e.State)

@@ -9,6 +9,7 @@ import (
 
 // How often a card is looked at when nothing else asks for it.
 const (
+	fullLookInterval    = 10 * time.Second // at its instances too, which takes some forty calls to the driver
 	restingLookInterval = 2 * time.Second
 	watchLookInterval   = 400 * time.Millisecond // for the watchdog, which has two seconds
 	closeLookInterval   = 200 * time.Millisecond // while processes are being ended
@@ -36,12 +37,14 @@ func (l *Ledger) tend(c *card) {
 func (l *Ledger) nextLook(c *card) Op {
 	age := l.now.Sub(c.lookedAt)
 	switch {
-	case age >= restingLookInterval || age < 0 || (c.lookWanted > c.seen && (c.unreadable == nil || age >= closeLookInterval)):
+	case age < 0 || (c.lookWanted > c.seen && (c.unreadable == nil || age >= closeLookInterval)):
 		return Look{}
-	case c.unreadable != nil:
+	case c.unreadable != nil && age < restingLookInterval:
 		return nil
-	case l.now.Sub(c.fullLookAt) >= restingLookInterval:
+	case c.unreadable != nil || l.now.Sub(c.fullLookAt) >= fullLookInterval:
 		return Look{}
+	case age >= restingLookInterval:
+		return Look{Quick: true}
 	case age >= watchLookInterval && (slices.ContainsFunc(c.holds, (*hold).soft) || l.anyBound):
 		return Look{Quick: true}
 	case age >= closeLookInterval && slices.ContainsFunc(c.holds, func(h *hold) bool { return h.lease.ending() }):
@@ -105,6 +108,9 @@ func (l *Ledger) nextChange(c *card) Op {
 	return nil
 }
 
+// outdated reports whether the card needs a look before an instance is made or destroyed: another tool may have been at it.
+func (l *Ledger) outdated(c *card) bool { return l.now.Sub(c.fullLookAt) >= restingLookInterval }
+
 func (l *Ledger) mayRetry(c *card, kind opKind) bool { return !l.now.Before(c.troubles[kind].retryAt) }
 
 func (l *Ledger) switchOp(c *card) Op {
@@ -149,6 +155,9 @@ func (l *Ledger) buildOp(c *card) Op {
 		for unit, u := range in.Units {
 			held := slices.ContainsFunc(c.holds, func(h *hold) bool { return h.Instance == in.Serial && h.Unit == unit })
 			if u.UUID == "" && (held || c.fixed != nil) {
+				if l.outdated(c) {
+					return Look{}
+				}
 				build.Computes = append(build.Computes, u.Slices)
 				in.Units[unit].Building = true
 			}
@@ -185,6 +194,9 @@ func (c *card) waitsForDestroy(plan *Instance) bool {
 func (l *Ledger) destroyOp(c *card) Op {
 	for _, in := range c.Instances {
 		if in.Doomed && !l.now.Before(in.stuck.retryAt) {
+			if l.outdated(c) {
+				return Look{}
+			}
 			return Destroy{ProfileID: in.ProfileID, Start: in.Start, serial: in.Serial}
 		}
 	}

@@ -183,7 +183,8 @@ func (w *world) work(c *fakeCard, fault error) {
 	} else {
 		state := c.state
 		state.Processes, state.Instances = slices.Clone(state.Processes), slices.Clone(state.Instances)
-		result.State = &state
+		look, _ := op.(Look)
+		result.State, result.Quick = &state, look.Quick
 	}
 	w.apply(result)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"log/slog"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/fracgpu/fracgpu/agent/internal/family"
@@ -22,7 +21,7 @@ func (l *Loop) FollowFamilies(ctx context.Context) {
 			return
 		}
 		for _, lease := range made {
-			if !slices.ContainsFunc(bindings, func(b ledger.Binding) bool { return b.Lease == lease }) {
+			if _, live := bindings[lease]; !live {
 				l.cgroups().Remove(lease)
 			}
 		}
@@ -34,7 +33,7 @@ func (l *Loop) cgroups() family.Cgroups {
 	return family.Cgroups{Root: l.host.Root, Links: filepath.Join(l.host.RunDir, "cgroups")}
 }
 
-func (l *Loop) scanFamilies(ctx context.Context, thorough bool) ([]ledger.Binding, error) {
+func (l *Loop) scanFamilies(ctx context.Context, thorough bool) (map[string]ledger.Binding, error) {
 	l.scanning.Lock() // reports must reach the ledger in the order in which they were made
 	defer l.scanning.Unlock()
 	bindings, err := Read(ctx, l, (*ledger.Ledger).Bindings)

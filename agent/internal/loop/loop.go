@@ -57,9 +57,9 @@ type Loop struct {
 // New returns a loop that is not running yet.
 func New(book *ledger.Ledger, state *store.Store, host worker.Host) *Loop {
 	devices := &cdi.Registry{Root: host.Root}
-	var live []string
+	live := map[string]bool{}
 	for _, lease := range book.Leases() {
-		live = append(live, lease.ID)
+		live[lease.ID] = true
 	}
 	devices.WithdrawExcept(live)
 	l := &Loop{
@@ -111,6 +111,11 @@ func (l *Loop) flush() {
 	outcome := l.pending
 	l.pending = ledger.Outcome{}
 	l.config.Store(l.ledger.Config())
+	// A spec that a crash leaves without its lease is removed at the next start, so it need not wait for the disk.
+	var publishing sync.WaitGroup
+	if version := l.ledger.DriverVersion(); len(outcome.Published) > 0 {
+		publishing.Go(func() { l.publish(outcome.Published, version) })
+	}
 	if !outcome.Changes.Empty() {
 		l.commit(outcome.Changes)
 	}
@@ -123,9 +128,7 @@ func (l *Loop) flush() {
 	for _, signal := range outcome.Signals {
 		go l.host.Send(signal)
 	}
-	for _, lease := range outcome.Published {
-		l.publish(lease)
-	}
+	publishing.Wait()
 	for _, id := range outcome.Withdrawn {
 		l.devices.Withdraw(id)
 	}
@@ -176,13 +179,15 @@ func (l *Loop) answer(reply ledger.Reply) {
 	}
 }
 
-func (l *Loop) publish(lease ledger.LeaseView) {
-	device := cdi.Device{Lease: lease.ID, UID: lease.Owner.UID, DriverVersion: l.ledger.DriverVersion(), Nodes: lease.Nodes(), Env: lease.Environment()}
-	if pipes := device.Env[mps.PipeVariable]; pipes != "" {
-		device.Folders = []string{pipes, "/dev/shm"} // an MPS client shares memory with its server
-	}
-	if err := l.devices.Publish(device); err != nil {
-		slog.Warn("containers cannot use the lease", "lease", lease.ID, "error", err)
+func (l *Loop) publish(leases []ledger.LeaseView, driverVersion string) {
+	for _, lease := range leases {
+		device := cdi.Device{Lease: lease.ID, UID: lease.Owner.UID, DriverVersion: driverVersion, Nodes: lease.Nodes(), Env: lease.Environment()}
+		if pipes := device.Env[mps.PipeVariable]; pipes != "" {
+			device.Folders = []string{pipes, "/dev/shm"} // an MPS client shares memory with its server
+		}
+		if err := l.devices.Publish(device); err != nil {
+			slog.Warn("containers cannot use the lease", "lease", lease.ID, "error", err)
+		}
 	}
 }
 

@@ -14,17 +14,19 @@ import (
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
 )
 
-func (s *service) ListHistory(_ context.Context, request *fracgpuv1.ListHistoryRequest) (*fracgpuv1.ListHistoryResponse, error) {
+func (s *service) ListHistory(ctx context.Context, request *fracgpuv1.ListHistoryRequest) (*fracgpuv1.ListHistoryResponse, error) {
 	if err := cmp.Or(checkText("id", request.GetLeaseId()), checkRange("limit", request.GetLimit(), 5000)); err != nil {
 		return nil, err
 	}
 	id, limit := toID(request.GetLeaseId()), cmp.Or(int(request.GetLimit()), 100)
 	var events []*fracgpuv1.Event
-	err := s.Store.History(request.GetSince().AsTime(), id, func(notice ledger.Notice) {
+	err := s.Store.History(request.GetSince().AsTime(), id, func(notice ledger.Notice) bool {
 		if id == "" || notice.Lease == id {
-			events = append(events[max(0, len(events)+1-limit):], eventMessage(notice))
+			events = append(events, eventMessage(notice))
 		}
+		return len(events) < limit && ctx.Err() == nil
 	})
+	slices.Reverse(events)
 	return &fracgpuv1.ListHistoryResponse{Events: events}, err
 }
 
@@ -48,24 +50,23 @@ func (s *service) GetUsage(ctx context.Context, request *fracgpuv1.GetUsageReque
 		return nil, err
 	}
 	counted := map[string]time.Time{} // a lease that ends between the two readings is in both
-	for _, notice := range live {
+	for _, notice := range slices.Backward(live) {
 		counted[notice.Lease] = notice.Held.From
+		report.Add(notice)
 	}
-	err = s.Store.History(report.From, `"held"`, func(notice ledger.Notice) {
+	err = s.Store.History(report.From, `"held"`, func(notice ledger.Notice) bool {
 		if notice.Held != nil && !counted[notice.Lease].Equal(notice.Held.From) {
 			report.Add(notice)
 		}
+		return ctx.Err() == nil
 	})
-	for _, notice := range live {
-		report.Add(notice)
-	}
 	response := &fracgpuv1.GetUsageResponse{Since: timestamppb.New(report.From), Until: timestamppb.New(report.To), Priced: len(report.Prices) > 0}
 	for _, row := range report.Rows() {
 		response.Rows = append(response.Rows, &fracgpuv1.UsageRow{
 			User: row.User, Team: row.Team, Name: row.Name, Leases: int32(row.Leases), GpuHours: row.GPUHours, Cost: row.Cost, Saving: row.WholeCardCost - row.Cost,
 		})
 	}
-	for _, advice := range report.Advice {
+	for _, advice := range slices.Backward(report.Advice) {
 		response.Advice = append(response.Advice, &fracgpuv1.Advice{LeaseId: advice.Lease, User: advice.User, Name: advice.Name, Message: advice.Message})
 	}
 	return response, err

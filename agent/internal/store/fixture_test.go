@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -37,7 +38,7 @@ func TestFormat1OpensWhole(t *testing.T) {
 	}
 	defer s.Close()
 	var history []ledger.Notice
-	if err := s.History(time.Time{}, "", func(n ledger.Notice) { history = append(history, n) }); err != nil || len(stored.Leases) != 4 || len(history) == 0 {
+	if err := s.History(time.Time{}, "", func(n ledger.Notice) bool { history = slices.Insert(history, 0, n); return true }); err != nil || len(stored.Leases) != 4 || len(history) == 0 {
 		t.Fatalf("%d leases, %d entries, %v", len(stored.Leases), len(history), err)
 	}
 	// Whole means that what was read holds every value that the file does.

@@ -41,25 +41,33 @@ func appendHistory(bucket *bolt.Bucket, changes ledger.Changes) error {
 	return nil
 }
 
-// History visits the entries since a time, oldest first. Only those whose text holds the given text are decoded.
+// History visits the entries since a time, newest first, until visit returns false. Only those whose text holds the given text are decoded.
 // It reads in short transactions, since a long one would hold up a commit that has to grow the file.
-func (s *Store) History(since time.Time, text string, visit func(ledger.Notice)) error {
-	for next := timeKey(since); next != nil; {
+func (s *Store) History(since time.Time, text string, visit func(ledger.Notice) bool) error {
+	oldest, wanted := timeKey(since), []byte(text)
+	for before := []byte{0xff}; before != nil; {
 		err := s.db.View(func(tx *bolt.Tx) error {
 			cursor := tx.Bucket(historyBucket).Cursor()
-			key, value := cursor.Seek(next)
-			for count := 0; key != nil && count < 1000; count++ {
-				if bytes.Contains(value, []byte(text)) {
-					notice, err := decode[ledger.Notice](key, value)
-					if err != nil {
+			step := cursor.Prev
+			if key, _ := cursor.Seek(before); key == nil {
+				step = cursor.Last
+			}
+			before = nil
+			for count := 1; ; count, step = count+1, cursor.Prev {
+				key, value := step()
+				if bytes.Compare(key, oldest) < 0 {
+					return nil
+				}
+				if bytes.Contains(value, wanted) {
+					if notice, err := decode[ledger.Notice](key, value); err != nil || !visit(notice) {
 						return err
 					}
-					visit(notice)
 				}
-				key, value = cursor.Next()
+				if count == 1000 {
+					before = bytes.Clone(key)
+					return nil
+				}
 			}
-			next = bytes.Clone(key)
-			return nil
 		})
 		if err != nil {
 			return err

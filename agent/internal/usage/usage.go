@@ -35,12 +35,12 @@ type Report struct {
 	From, To time.Time
 	By       []string // of "user", "team" and "name"
 	Prices   map[string]float64
-	Advice   []Advice // the latest
+	Advice   []Advice // the latest, newest first
 
 	rows map[Key]*Row
 }
 
-// Add takes a notice of a lease's end, and passes over any other.
+// Add takes a notice of a lease's end, and passes over any other. The newest come first.
 func (r *Report) Add(notice ledger.Notice) {
 	held := notice.Held
 	if held == nil || held.From.After(r.To) || notice.Time.Before(r.From) {
@@ -68,8 +68,8 @@ func (r *Report) Add(notice ledger.Notice) {
 		row.Cost += hours * one.Part * price
 		row.WholeCardCost += hours * price
 	}
-	if held.Advice != "" {
-		r.Advice = append(r.Advice[max(0, len(r.Advice)+1-maxAdvice):], Advice{Key{notice.Owner.Name, held.Team, held.Name}, notice.Lease, held.Advice})
+	if held.Advice != "" && len(r.Advice) < maxAdvice {
+		r.Advice = append(r.Advice, Advice{Key{notice.Owner.Name, held.Team, held.Name}, notice.Lease, held.Advice})
 	}
 }
 

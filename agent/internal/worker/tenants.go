@@ -13,9 +13,10 @@ import (
 func (w *Worker) admit(op ledger.Admit) ([]ledger.Admission, error) {
 	admissions := make([]ledger.Admission, len(op.Tenants))
 	capabilities := make([][]devnode.Capability, len(op.Tenants))
+	majors := w.nodes.Majors()
 	for i, tenant := range op.Tenants {
 		capabilities[i], admissions[i].Caveat = w.capabilitiesOf(tenant.Device)
-		admissions[i].Nodes = w.nodes.Nodes(w.state.Minor, capabilities[i])
+		admissions[i].Nodes = majors.Nodes(w.state.Minor, capabilities[i])
 	}
 	err := w.syncMPS(op, admissions)
 	if op.HandsOff {
@@ -32,10 +33,17 @@ func (w *Worker) admit(op ledger.Admit) ([]ledger.Admission, error) {
 	return admissions, err
 }
 
-func (w *Worker) capabilitiesOf(device string) ([]devnode.Capability, error) {
+// seat is a compute instance in the driver's numbers. Its capabilities are kept until the card's instances change.
+type seat struct{ minor, instance, compute int }
+
+func (w *Worker) capabilitiesOf(device string) (_ []devnode.Capability, err error) {
 	for _, instance := range w.state.Instances {
 		if i := slices.IndexFunc(instance.Computes, func(c gpu.Compute) bool { return c.UUID == device }); i >= 0 {
-			return w.nodes.Capabilities(w.state.Minor, instance.ID, instance.Computes[i].ID)
+			s := seat{w.state.Minor, instance.ID, instance.Computes[i].ID}
+			if w.capabilities[s] == nil {
+				w.capabilities[s], err = w.nodes.Capabilities(s.minor, s.instance, s.compute)
+			}
+			return w.capabilities[s], err
 		}
 	}
 	return nil, nil

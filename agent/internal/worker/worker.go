@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -40,9 +42,11 @@ type Worker struct {
 	meter     *nvml.Meter
 	meterLock sync.Mutex // guards the meter's event set
 
-	nodes devnode.Tree
-	gates map[devnode.Capability]gate
-	pools map[string]*pool // by device
+	nodes        devnode.Tree
+	gates        map[devnode.Capability]gate
+	gatesSaved   bool // their marker is whole, and lists them all
+	capabilities map[seat][]devnode.Capability
+	pools        map[string]*pool // by device
 }
 
 // Open finds out what the card at index is. It blocks while the card hangs.
@@ -60,7 +64,7 @@ func Open(host Host, library *nvml.Library, index int) (*Worker, error) {
 		card.Fraction = 1
 	}
 	w := &Worker{host: host, device: device, card: card, stale: true, users: map[int]string{}, nodes: devnode.Tree{Root: host.Root}}
-	w.meter = device.NewMeter()
+	w.meter, w.capabilities = device.NewMeter(), map[seat][]devnode.Capability{}
 	w.loadGates()
 	w.adoptPools()
 	if card.MIGCapable {
@@ -84,12 +88,15 @@ func numaNode(root, busID string) int {
 
 // Do carries out one step, and then looks at the card.
 func (w *Worker) Do(op ledger.Op) ledger.Result {
-	result, quick := ledger.Result{Card: w.card.UUID}, false
+	result := ledger.Result{Card: w.card.UUID}
 	switch op := op.(type) {
 	case ledger.Look:
-		quick = op.Quick
+		result.Quick = op.Quick
 	case ledger.Admit:
 		result.Admissions, result.Err = w.admit(op)
+		// Setting a new tenant's gates has just shown that its instance is still there.
+		result.Quick = op.Quick && w.state.MIG && !op.HandsOff && result.Err == nil &&
+			!slices.ContainsFunc(result.Admissions, func(a ledger.Admission) bool { return a.Err != nil || a.Caveat != nil })
 	case ledger.SwitchMIG:
 		result.Err = w.switchMIG(op.On)
 	case ledger.Build:
@@ -101,7 +108,7 @@ func (w *Worker) Do(op ledger.Op) ledger.Result {
 	case ledger.Destroy:
 		result.Err = w.mig.Destroy(op.ProfileID, op.Start)
 	}
-	if result.LookErr = w.look(quick); result.LookErr == nil {
+	if result.LookErr = w.look(result.Quick); result.LookErr == nil {
 		state := w.state
 		result.State = &state
 		w.shown.Store(&state)
@@ -147,6 +154,9 @@ func (w *Worker) look(quick bool) (err error) {
 		state.Processes, err = w.processes(state)
 	}
 	if w.stale = err != nil; err == nil {
+		if !quick && !reflect.DeepEqual(state.Instances, w.state.Instances) {
+			clear(w.capabilities)
+		}
 		w.state = state
 	}
 	return err
