@@ -1,16 +1,15 @@
 package e2e
 
 import (
+	"errors"
 	"io"
 	"net/http"
-	"os"
 	"slices"
 	"strconv"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/prometheus/procfs"
 	bolt "go.etcd.io/bbolt"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
@@ -116,17 +115,21 @@ func (h *testHost) leaseAtOnce(b *testing.B, count int) float64 {
 	return time.Since(began).Seconds()
 }
 
-func BenchmarkFullHost(b *testing.B) {
-	oneCard, h := migHost(b, 1).leaseAtOnce(b, 7), migHost(b, 8)
-	b.ReportMetric(h.leaseAtOnce(b, 56)/oneCard, "x-one-card")
-	daemon, _ := procfs.NewProc(h.daemonPID())
-	const rest = 15 * time.Second
-	time.Sleep(2 * time.Second)
-	before, _ := daemon.Stat()
-	time.Sleep(rest)
-	after, _ := daemon.Stat()
-	b.ReportMetric(100*(after.CPUTime()-before.CPUTime())/rest.Seconds(), "idle-%core")
-	b.ReportMetric(float64(after.RSS*os.Getpagesize())/(1<<20), "resident-MiB")
+func BenchmarkManyAtOnce(b *testing.B) {
+	oneCard := migHost(b, 1).leaseAtOnce(b, 7)
+	b.ReportMetric(migHost(b, 8).leaseAtOnce(b, 56)/oneCard, "x-one-card")
+}
+
+func (h *testHost) scrape() error {
+	response, err := http.Get("http://" + h.getenv("FRACGPU_METRICS_LISTEN") + "/metrics")
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if _, err = io.Copy(io.Discard, response.Body); response.StatusCode != http.StatusOK {
+		return errors.New(response.Status)
+	}
+	return err
 }
 
 func BenchmarkHungCard(b *testing.B) {
@@ -134,14 +137,7 @@ func BenchmarkHungCard(b *testing.B) {
 	measure := func() (leases, scrapes timings) {
 		for range 400 {
 			h.cycle(b, &leases, new(timings))
-			scrapes.add(b, func() error {
-				response, err := http.Get("http://" + h.getenv("FRACGPU_METRICS_LISTEN") + "/metrics")
-				if err == nil {
-					defer response.Body.Close()
-					_, err = io.Copy(io.Discard, response.Body)
-				}
-				return err
-			})
+			scrapes.add(b, h.scrape)
 		}
 		return leases, scrapes
 	}

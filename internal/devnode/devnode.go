@@ -23,7 +23,10 @@ type Tree struct{ Root string }
 // Majors are the device numbers of the loaded drivers, by name.
 type Majors map[string]int
 
-// Majors reads them anew, since nvidia-uvm is loaded only when something first needs it.
+// HasUVM reports whether nvidia-uvm is among them. It is loaded only when something first needs it.
+func (majors Majors) HasUVM() bool { return majors["nvidia-uvm"] != 0 }
+
+// Majors reads them.
 func (t Tree) Majors() Majors {
 	majors := Majors{}
 	text, _ := os.ReadFile(filepath.Join(t.Root, "proc/devices"))
@@ -44,7 +47,7 @@ func (majors Majors) Nodes(minor int, capabilities []Capability) []gpu.Node {
 		{Path: "/dev/nvidiactl", Major: nvidiaMajor, Minor: controlMinor},
 		{Path: fmt.Sprint("/dev/nvidia", minor), Major: nvidiaMajor, Minor: minor},
 	}
-	if major, loaded := majors["nvidia-uvm"]; loaded {
+	if major := majors["nvidia-uvm"]; majors.HasUVM() {
 		nodes = append(nodes, gpu.Node{Path: "/dev/nvidia-uvm", Major: major}, gpu.Node{Path: "/dev/nvidia-uvm-tools", Major: major, Minor: 1})
 	}
 	for _, c := range capabilities {

@@ -93,7 +93,12 @@ type Context struct {
 }
 
 // Contexts merges the driver's three lists: MPS clients, other compute processes and graphics.
-func (d *Device) Contexts() ([]Context, error) {
+func (d *Device) Contexts() ([]Context, error) { return d.contexts(true) }
+
+// PlainContexts lists only the compute processes that are no MPS clients. An MPS server is one.
+func (d *Device) PlainContexts() ([]Context, error) { return d.contexts(false) }
+
+func (d *Device) contexts(all bool) ([]Context, error) {
 	lists := []struct {
 		symbol           string
 		read             func() ([]gonvml.ProcessInfo, gonvml.Return)
@@ -105,7 +110,7 @@ func (d *Device) Contexts() ([]Context, error) {
 	}
 	var contexts []Context
 	for _, list := range lists {
-		if !d.library.has(list.symbol) && !d.library.has(list.symbol+"_v3") {
+		if (!all && (list.viaMPS || list.graphics)) || (!d.library.has(list.symbol) && !d.library.has(list.symbol+"_v3")) {
 			continue
 		}
 		processes, result := list.read()

@@ -52,7 +52,7 @@ func (p Profile) WithCompute(slices int) Profile {
 func (p Profile) Instance() Profile { return p.WithCompute(p.Slices) }
 
 func (p Profile) String() string {
-	name := fmt.Sprintf("%dg.%dgb%s", p.Slices, p.GB, p.Suffix)
+	name := strconv.Itoa(p.Slices) + "g." + strconv.Itoa(p.GB) + "gb" + p.Suffix
 	if p.Compute != p.Slices {
 		return fmt.Sprintf("%dc.%s", p.Compute, name)
 	}

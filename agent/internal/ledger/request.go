@@ -94,8 +94,8 @@ func (l *Ledger) complete(r *request) {
 	for _, ticket := range r.tickets {
 		l.reply(ticket, l.viewsOf(r.leases)...)
 	}
-	l.changed = true
 	l.forget(r)
+	l.changed = l.changed || len(l.requests) > 0 || len(r.leases) > 1 // waiters may now preempt it; replicas reach other cards
 }
 
 func (le *lease) start(now time.Time) {

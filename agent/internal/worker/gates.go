@@ -79,24 +79,20 @@ func writeMarker(path string, content []byte) error {
 // saveGates keeps the marker, which is a series of JSON lists. A request waits for
 // an addition, so that is appended, which takes a tenth of the time of a new file.
 func (w *Worker) saveGates(added []devnode.Capability, shrunk bool) error {
-	if w.gatesSaved && !shrunk && (len(added) == 0 || appendJSON(w.marker("gates"), added) == nil) {
-		return nil
+	if w.gateFile != nil {
+		if !shrunk && (len(added) == 0 || json.NewEncoder(w.gateFile).Encode(added) == nil) {
+			return nil
+		}
+		_, w.gateFile = w.gateFile.Close(), nil
 	}
 	text, _ := json.Marshal(slices.Collect(maps.Keys(w.gates)))
 	err := writeMarker(w.marker("gates"), text)
-	w.gatesSaved = err == nil
-	if len(w.gates) == 0 {
-		return nil
+	if err == nil {
+		w.gateFile, _ = os.OpenFile(w.marker("gates"), os.O_WRONLY|os.O_APPEND, 0)
+	} else if len(w.gates) == 0 {
+		_, err = os.Remove(w.marker("gates")), nil // an old list must not stay for want of space
 	}
 	return err
-}
-
-func appendJSON(path string, value any) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
-	if err != nil {
-		return err
-	}
-	return errors.Join(json.NewEncoder(file).Encode(value), file.Close())
 }
 
 func (w *Worker) loadGates() {

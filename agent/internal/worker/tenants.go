@@ -13,10 +13,12 @@ import (
 func (w *Worker) admit(op ledger.Admit) ([]ledger.Admission, error) {
 	admissions := make([]ledger.Admission, len(op.Tenants))
 	capabilities := make([][]devnode.Capability, len(op.Tenants))
-	majors := w.nodes.Majors()
+	if !w.majors.HasUVM() {
+		w.majors = w.nodes.Majors()
+	}
 	for i, tenant := range op.Tenants {
 		capabilities[i], admissions[i].Caveat = w.capabilitiesOf(tenant.Device)
-		admissions[i].Nodes = majors.Nodes(w.state.Minor, capabilities[i])
+		admissions[i].Nodes = w.majors.Nodes(w.state.Minor, capabilities[i])
 	}
 	err := w.syncMPS(op, admissions)
 	if op.HandsOff {

@@ -44,7 +44,8 @@ type Worker struct {
 
 	nodes        devnode.Tree
 	gates        map[devnode.Capability]gate
-	gatesSaved   bool // their marker is whole, and lists them all
+	gateFile     *os.File // their marker, while that is whole and lists them all
+	majors       devnode.Majors
 	capabilities map[seat][]devnode.Capability
 	pools        map[string]*pool // by device
 }
@@ -140,7 +141,7 @@ func (w *Worker) look(quick bool) (err error) {
 		if w.mig != nil {
 			migErr = w.mig.Read(&state)
 		}
-		state.MPSInstalled = mps.Installed()
+		state.MPSInstalled, w.majors = mps.Installed(), w.nodes.Majors()
 		state.Minor, minorErr = w.device.Minor()
 		state.Display, displayErr = w.device.DrivesDisplay()
 		err = cmp.Or(migErr, minorErr, displayErr, licenceErr)
@@ -151,7 +152,7 @@ func (w *Worker) look(quick bool) (err error) {
 	}
 	if err == nil {
 		state.MPS = w.poolStates()
-		state.Processes, err = w.processes(state)
+		state.Processes, err = w.processes(state, quick && !w.stale)
 	}
 	if w.stale = err != nil; err == nil {
 		if !quick && !reflect.DeepEqual(state.Instances, w.state.Instances) {
