@@ -20,6 +20,7 @@ type Monitor struct {
 	*Daemon
 
 	mutex      sync.Mutex
+	watch      proc.Watch
 	probing    bool
 	probedAt   time.Time
 	unanswered int
@@ -31,7 +32,7 @@ func (m *Monitor) Problem() string {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	switch {
-	case !m.Ready || !m.Control.Alive() || (len(m.Servers) > 0 && !slices.ContainsFunc(m.Servers, proc.ID.Alive)):
+	case !m.Ready || !m.watch.Alive(m.Control) || (len(m.Servers) > 0 && !slices.ContainsFunc(m.Servers, m.watch.Alive)):
 		return "has died"
 	case m.unanswered >= probesBeforeHung:
 		return "hangs"

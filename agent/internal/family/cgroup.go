@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
@@ -111,16 +111,21 @@ func sliceOf(cgroup string) string {
 // pidsIn lists the processes in a cgroup and in those below it.
 func pidsIn(cgroup string) []int {
 	var pids []int
-	_ = filepath.WalkDir(cgroup, func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() {
-			text, _ := os.ReadFile(filepath.Join(path, "cgroup.procs"))
-			for word := range strings.FieldsSeq(string(text)) {
-				if pid, err := strconv.Atoi(word); err == nil {
-					pids = append(pids, pid)
-				}
-			}
+	text, _ := os.ReadFile(filepath.Join(cgroup, "cgroup.procs"))
+	for word := range strings.FieldsSeq(string(text)) {
+		if pid, err := strconv.Atoi(word); err == nil {
+			pids = append(pids, pid)
 		}
-		return nil
-	})
+	}
+	// A folder with two links has none below it, which spares listing a cgroup's many files.
+	if info, err := os.Stat(cgroup); err != nil || info.Sys().(*syscall.Stat_t).Nlink == 2 {
+		return pids
+	}
+	entries, _ := os.ReadDir(cgroup)
+	for _, entry := range entries {
+		if entry.IsDir() {
+			pids = append(pids, pidsIn(filepath.Join(cgroup, entry.Name()))...)
+		}
+	}
 	return pids
 }

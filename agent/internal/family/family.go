@@ -15,6 +15,7 @@ import (
 // It is not safe for concurrent use.
 type Tracker struct {
 	families map[string]*family
+	watch    proc.Watch
 }
 
 type family struct {
@@ -35,6 +36,7 @@ func (t *Tracker) Scan(bindings map[string]ledger.Binding, thorough bool) []ledg
 		read, _ := proc.ReadTable()
 		return read
 	})
+	defer t.watch.Sweep()
 	var changed []ledger.Family
 	for _, binding := range bindings {
 		f := t.families[binding.Lease]
@@ -43,7 +45,7 @@ func (t *Tracker) Scan(bindings map[string]ledger.Binding, thorough bool) []ledg
 			f = &family{holder: binding.Holder}
 			t.families[binding.Lease] = f
 		}
-		if members := f.find(binding, table, thorough); fresh || !maps.Equal(members, f.members) {
+		if members := f.find(binding, &t.watch, table, thorough); fresh || !maps.Equal(members, f.members) {
 			f.members = members
 			changed = append(changed, f.report(binding))
 		}
@@ -51,13 +53,13 @@ func (t *Tracker) Scan(bindings map[string]ledger.Binding, thorough bool) []ledg
 	return changed
 }
 
-func (f *family) find(binding ledger.Binding, table func() proc.Table, thorough bool) map[proc.ID]int {
-	members := map[proc.ID]int{}
+func (f *family) find(binding ledger.Binding, watch *proc.Watch, table func() proc.Table, thorough bool) map[proc.ID]int {
+	members, living := map[proc.ID]int{}, map[int]bool{}
 	add := func(id proc.ID) {
-		if uid, known := f.members[id]; known && id.Alive() {
-			members[id] = uid
+		if uid, known := f.members[id]; known && watch.Alive(id) {
+			members[id], living[id.PID] = uid, true
 		} else if uid, err := id.UID(); err == nil {
-			members[id] = uid
+			members[id], living[id.PID] = uid, true
 		}
 	}
 	add(binding.Holder.ID)
@@ -69,7 +71,9 @@ func (f *family) find(binding ledger.Binding, table func() proc.Table, thorough 
 	}
 	if binding.Holder.Cgroup != "" {
 		for _, pid := range pidsIn(binding.Holder.Cgroup) {
-			if info, err := proc.Find(pid); err == nil {
+			if living[pid] {
+				continue
+			} else if info, err := proc.Find(pid); err == nil {
 				add(info.ID)
 			}
 		}

@@ -25,6 +25,9 @@ func (l *Ledger) Bindings() map[string]Binding {
 	return all
 }
 
+// AnyBound reports whether a lease or a request is bound.
+func (l *Ledger) AnyBound() bool { return l.anyBound }
+
 func (le *lease) bound() bool { return le.Holder.PID != 0 }
 
 // Member is one living process of a family.

@@ -35,6 +35,7 @@ type Ledger struct {
 	dying    map[proc.ID]time.Time // when each process that is being stopped gets its next KILL
 	ended    []LeaseView           // the most recent, oldest first
 
+	lively   bool // something waits or is being watched
 	anyBound bool // a lease's processes could turn up on any card
 
 	changed      bool           // room may have been freed since the queue was last served

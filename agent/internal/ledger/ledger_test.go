@@ -94,3 +94,34 @@ func TestTheWatchdogStopsTheNewestOffenderWithinTwoSeconds(t *testing.T) {
 		}
 	}
 }
+
+func TestTheWatchdogIsInTimeOnAHostAtRest(t *testing.T) {
+	for phase := range 30 {
+		w := newWorld(t, "", "L4")
+		lease := w.get(w.askFor("4GiB")).Leases[0]
+		w.pass(5*time.Second, time.Second)
+		// A look between two ticks, as for a status, puts the next one off.
+		early := time.Duration(phase) * w.ledger.TickInterval() / 30
+		w.now = w.now.Add(early)
+		w.apply(Refresh{})
+		w.settle()
+		began := w.now
+		w.start(lease, 5000)
+		for w.pass(w.ledger.TickInterval()-early, time.Second); len(w.killed) == 0 && w.now.Sub(began) < time.Minute; {
+			w.pass(w.ledger.TickInterval(), time.Second)
+		}
+		if took := w.now.Sub(began); took > 1400*time.Millisecond {
+			t.Fatalf("phase %d: the offender ran for %s", phase, took)
+		}
+	}
+}
+
+func TestAnInstanceThatAnotherToolMadeAtRestIsNotBuiltOver(t *testing.T) {
+	w := newWorld(t, "mode: mig", "A100")
+	w.pass(25*time.Second, time.Second)
+	w.cards[0].foreign[99] = w.cards[0].create(99, 9, 4) // a 3g.40gb where ours would go
+	reply := w.get(w.askFor("3g.40gb"))
+	if reply.Refusal != nil || w.cards[0].instance(9, 0) == nil {
+		t.Fatalf("got %+v", reply)
+	}
+}

@@ -24,6 +24,14 @@ type Tick struct{}
 
 func (Tick) apply(*Ledger) {}
 
+// TickInterval returns how often the ledger needs a Tick, as things stand.
+func (l *Ledger) TickInterval() time.Duration {
+	if l.lively {
+		return closeLookInterval
+	}
+	return time.Second
+}
+
 // Apply takes one event.
 func (l *Ledger) Apply(now time.Time, event Event) Outcome {
 	l.now, l.out = now, Outcome{}
@@ -57,6 +65,8 @@ func (l *Ledger) settleHost() {
 		l.tend(c)
 	}
 	l.collectChanges(l.cards, l.leases)
+	l.lively = len(l.requests) > 0 || slices.ContainsFunc(l.leases, (*lease).ending) ||
+		slices.ContainsFunc(l.cards, func(c *card) bool { return l.watches(c) && len(c.state.Processes) > 0 })
 }
 
 // review moves those cards and leases on, and grants the requests among them that are ready.

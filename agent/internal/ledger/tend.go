@@ -45,12 +45,16 @@ func (l *Ledger) nextLook(c *card) Op {
 		return Look{}
 	case age >= restingLookInterval:
 		return Look{Quick: true}
-	case age >= watchLookInterval && (slices.ContainsFunc(c.holds, (*hold).soft) || l.anyBound):
+	case age >= watchLookInterval && l.watches(c):
 		return Look{Quick: true}
 	case age >= closeLookInterval && slices.ContainsFunc(c.holds, func(h *hold) bool { return h.lease.ending() }):
 		return Look{Quick: true}
 	}
 	return nil
+}
+
+func (l *Ledger) watches(c *card) bool {
+	return l.anyBound || slices.ContainsFunc(c.holds, (*hold).soft)
 }
 
 // tidy drops the plans that nobody needs any more, and dooms the instances that have been warm for long enough.

@@ -43,8 +43,9 @@ type fakeCard struct {
 	facts    gpu.Card
 	state    gpu.State
 	order    Op
-	foreign  map[int]bool // by instance id
-	stubborn map[int]bool // by pid
+	shown    []gpu.Instance // by the last full look
+	foreign  map[int]bool   // by instance id
+	stubborn map[int]bool   // by pid
 	activity map[int]float64
 }
 
@@ -184,6 +185,10 @@ func (w *world) work(c *fakeCard, fault error) {
 		state := c.state
 		state.Processes, state.Instances = slices.Clone(state.Processes), slices.Clone(state.Instances)
 		look, _ := op.(Look)
+		if look.Quick {
+			state.Instances = c.shown
+		}
+		c.shown = state.Instances
 		result.State, result.Quick = &state, look.Quick
 	}
 	w.apply(result)

@@ -14,7 +14,7 @@ const backlog = 1024
 type Broadcast struct {
 	observers   []func(ledger.Notice)
 	mutex       sync.Mutex
-	subscribers map[chan ledger.Notice]func(ledger.Notice) bool
+	subscribers map[chan *ledger.Notice]func(ledger.Notice) bool
 }
 
 // Observe has a quick function called with every notice. Call it before the loop runs.
@@ -22,13 +22,13 @@ func (b *Broadcast) Observe(observer func(ledger.Notice)) {
 	b.observers = append(b.observers, observer)
 }
 
-// Subscribe returns the wanted notices from now on. The channel is closed when its reader falls behind.
-func (b *Broadcast) Subscribe(wanted func(ledger.Notice) bool) (notices <-chan ledger.Notice, cancel func()) {
-	channel := make(chan ledger.Notice, backlog)
+// Subscribe returns the wanted notices from now on, to be read only. The channel is closed when its reader falls behind.
+func (b *Broadcast) Subscribe(wanted func(ledger.Notice) bool) (notices <-chan *ledger.Notice, cancel func()) {
+	channel := make(chan *ledger.Notice, backlog)
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
 	if b.subscribers == nil {
-		b.subscribers = map[chan ledger.Notice]func(ledger.Notice) bool{}
+		b.subscribers = map[chan *ledger.Notice]func(ledger.Notice) bool{}
 	}
 	b.subscribers[channel] = wanted
 	return channel, func() {
@@ -58,7 +58,7 @@ func (b *Broadcast) publish(notice ledger.Notice) {
 			continue
 		}
 		select {
-		case channel <- notice:
+		case channel <- &notice:
 		default:
 			close(channel)
 			delete(b.subscribers, channel)

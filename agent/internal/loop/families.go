@@ -25,7 +25,12 @@ func (l *Loop) FollowFamilies(ctx context.Context) {
 				l.cgroups().Remove(lease)
 			}
 		}
-		time.Sleep(familyInterval)
+		if time.Sleep(familyInterval); len(bindings)+len(made) == 0 {
+			select {
+			case <-l.bound:
+			case <-ctx.Done():
+			}
+		}
 	}
 }
 
@@ -42,6 +47,9 @@ func (l *Loop) scanFamilies(ctx context.Context, thorough bool) (map[string]ledg
 	}
 	return bindings, err
 }
+
+// Rescan brings the families up to date, so that a command that has just exited is not waited for.
+func (l *Loop) Rescan(ctx context.Context) { _, _ = l.scanFamilies(ctx, false) }
 
 // Attach puts the caller, and all that it will start, on a lease.
 func (l *Loop) Attach(ctx context.Context, caller ledger.Caller, id string) ([]ledger.LeaseView, error) {

@@ -20,11 +20,8 @@ import (
 	"github.com/fracgpu/fracgpu/internal/mps"
 )
 
-const (
-	tickInterval = 200 * time.Millisecond
-	// Events that arrive together share one write to disk.
-	maxBatch = 128
-)
+// Events that arrive together share one write to disk.
+const maxBatch = 128
 
 // ErrStopped means that the daemon is shutting down.
 var ErrStopped = errors.New("fracgpud is shutting down")
@@ -39,6 +36,7 @@ type Loop struct {
 	config  atomic.Pointer[config.Config]
 	host    worker.Host
 
+	bound    chan struct{} // there are families to follow
 	scanning sync.Mutex
 	families family.Tracker
 
@@ -64,7 +62,7 @@ func New(book *ledger.Ledger, state *store.Store, host worker.Host) *Loop {
 	devices.WithdrawExcept(live)
 	l := &Loop{
 		host: host, devices: devices, appliedAt: time.Now(),
-		inbox: make(chan func(), maxBatch), stopped: make(chan struct{}), ledger: book, store: state,
+		inbox: make(chan func(), maxBatch), stopped: make(chan struct{}), bound: make(chan struct{}, 1), ledger: book, store: state,
 		orders: map[string]chan<- ledger.Op{}, callers: map[ledger.Ticket]chan<- ledger.Reply{},
 	}
 	l.config.Store(book.Config())
@@ -77,7 +75,8 @@ func (l *Loop) Config() *config.Config { return l.config.Load() }
 // Run works until ctx ends. It leaves the cards as they are: running work outlives the daemon.
 func (l *Loop) Run(ctx context.Context) {
 	defer close(l.stopped)
-	ticker := time.NewTicker(tickInterval)
+	interval := l.ledger.TickInterval()
+	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for {
 		select {
@@ -92,6 +91,10 @@ func (l *Loop) Run(ctx context.Context) {
 			(<-l.inbox)()
 		}
 		l.flush()
+		if wanted := l.ledger.TickInterval(); wanted != interval {
+			interval = wanted
+			ticker.Reset(interval)
+		}
 	}
 }
 
@@ -139,6 +142,9 @@ func (l *Loop) flush() {
 		read()
 	}
 	l.reads = nil
+	if l.ledger.AnyBound() && len(l.bound) == 0 {
+		l.bound <- struct{}{}
+	}
 }
 
 func (l *Loop) commit(changes ledger.Changes) {
@@ -208,7 +214,6 @@ func (l *Loop) Serve(w *worker.Worker, introduced func()) {
 		l.orders[w.Card().UUID] = ops
 		l.apply(ledger.Found{Card: w.Card()})
 	})
-	go w.Sample(func() time.Duration { return l.Config().Metrics.Interval.Duration }, l.Post, l.stopped)
 	for first := true; ; first = false {
 		select {
 		case <-l.stopped:
@@ -217,6 +222,7 @@ func (l *Loop) Serve(w *worker.Worker, introduced func()) {
 			l.Post(w.Do(op))
 		}
 		if first {
+			go w.Sample(func() time.Duration { return l.Config().Metrics.Interval.Duration }, l.Post, l.stopped)
 			introduced()
 		}
 	}

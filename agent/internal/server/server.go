@@ -42,6 +42,7 @@ func New(backend Backend, ready <-chan struct{}) *grpc.Server {
 			return handle(service, stream)
 		}),
 		grpc.MaxRecvMsgSize(maxMessageBytes),
+		grpc.ReadBufferSize(4<<10), grpc.WriteBufferSize(4<<10), // every running command keeps a connection
 		grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 			end, err := limits.begin(ctx)
 			if err != nil {

@@ -140,6 +140,9 @@ func (s *service) LabelLease(ctx context.Context, request *fracgpuv1.LabelLeaseR
 }
 
 func (s *service) ReleaseLease(ctx context.Context, request *fracgpuv1.ReleaseLeaseRequest) (*fracgpuv1.ReleaseLeaseResponse, error) {
+	if request.GetFinished() {
+		s.Loop.Rescan(ctx)
+	}
 	lease, err := s.change(ctx, request.GetId(), func(ticket ledger.Ticket, caller ledger.Caller, id string) ledger.Event {
 		return ledger.Release{Ticket: ticket, Caller: caller, ID: id, Finished: request.GetFinished()}
 	})
@@ -169,7 +172,7 @@ func (s *service) WatchEvents(request *fracgpuv1.WatchEventsRequest, stream grpc
 			if !open {
 				return withReason(codes.ResourceExhausted, "TOO_SLOW", "events were read too slowly, and some are lost; watch again")
 			}
-			if err := stream.Send(&fracgpuv1.WatchEventsResponse{Event: eventMessage(notice)}); err != nil {
+			if err := stream.Send(&fracgpuv1.WatchEventsResponse{Event: eventMessage(*notice)}); err != nil {
 				return fmt.Errorf("sending an event: %w", err)
 			}
 		}

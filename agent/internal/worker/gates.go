@@ -79,20 +79,26 @@ func writeMarker(path string, content []byte) error {
 // saveGates keeps the marker, which is a series of JSON lists. A request waits for
 // an addition, so that is appended, which takes a tenth of the time of a new file.
 func (w *Worker) saveGates(added []devnode.Capability, shrunk bool) error {
+	path := w.marker("gates")
+	if w.gateFile == nil && len(added) > 0 && len(added) == len(w.gates) { // there is no older entry to lose
+		w.gateFile, _ = os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|os.O_TRUNC, 0o600)
+	}
 	if w.gateFile != nil {
 		if !shrunk && (len(added) == 0 || json.NewEncoder(w.gateFile).Encode(added) == nil) {
 			return nil
 		}
 		_, w.gateFile = w.gateFile.Close(), nil
 	}
-	text, _ := json.Marshal(slices.Collect(maps.Keys(w.gates)))
-	err := writeMarker(w.marker("gates"), text)
-	if err == nil {
-		w.gateFile, _ = os.OpenFile(w.marker("gates"), os.O_WRONLY|os.O_APPEND, 0)
-	} else if len(w.gates) == 0 {
-		_, err = os.Remove(w.marker("gates")), nil // an old list must not stay for want of space
+	if len(w.gates) == 0 {
+		_ = os.Remove(path)
+		return nil
 	}
-	return err
+	text, _ := json.Marshal(slices.Collect(maps.Keys(w.gates)))
+	if err := writeMarker(path, text); err != nil {
+		return err
+	}
+	w.gateFile, _ = os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	return nil
 }
 
 func (w *Worker) loadGates() {

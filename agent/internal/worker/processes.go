@@ -31,15 +31,17 @@ func (w *Worker) processes(state gpu.State, quick bool) ([]gpu.Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	var processes []gpu.Process
+	defer w.watch.Sweep()
+	var processes, listed []gpu.Process
 	for _, context := range contexts {
 		process := w.identify(context.PID)
 		process.Device, process.MemoryMiB = w.deviceAt(state, context.Place), context.MemoryMiB
 		process.Card, process.ViaMPS, process.Graphics = w.card.UUID, context.ViaMPS, context.Graphics
-		if context.ViaMPS || !w.isServer(process.ID) {
+		if listed = append(listed, process); context.ViaMPS || !w.isServer(process.ID) {
 			processes = append(processes, process)
 		}
 	}
+	w.listed = listed
 	return processes, nil
 }
 
@@ -57,11 +59,13 @@ func (w *Worker) deviceAt(state gpu.State, place nvml.Place) string {
 // identify finds out whose a pid is. The driver goes on listing a process for a moment after it
 // has exited, while it frees the memory; that one keeps the identity that it had.
 func (w *Worker) identify(pid int) gpu.Process {
+	i := slices.IndexFunc(w.listed, func(known gpu.Process) bool { return known.PID == pid })
+	if i >= 0 && w.watch.Alive(w.listed[i].ID) {
+		return w.listed[i]
+	}
 	info, err := proc.Find(pid)
-	for _, known := range w.state.Processes {
-		if known.PID == pid && (err != nil || known.ID == info.ID) {
-			return known
-		}
+	if i >= 0 && err != nil {
+		return w.listed[i]
 	}
 	process := gpu.Process{ID: proc.ID{PID: pid}, UID: -1, User: "?", Command: "?"}
 	if err != nil {

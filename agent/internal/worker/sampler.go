@@ -9,7 +9,7 @@ import (
 	"github.com/fracgpu/fracgpu/internal/nvml"
 )
 
-const faultInterval = 500 * time.Millisecond
+const faultInterval = time.Second
 
 // Sample measures the card and listens for its faults, until stopped is closed.
 // It runs beside Do, so that neither a slow step nor a slow sample holds up the other.
@@ -42,9 +42,16 @@ func (w *Worker) Sample(interval func() time.Duration, post func(ledger.Event), 
 		select {
 		case <-stopped:
 			return
-		case <-time.After(faultInterval):
+		case <-time.After(untilNextBeat()):
 		}
 	}
+}
+
+// untilNextBeat has all cards wake together, since waking is most of what a daemon at rest costs.
+func untilNextBeat() time.Duration {
+	const least = 150 * time.Millisecond // two samples must be over 100 ms apart
+	now := time.Now()
+	return now.Add(least).Truncate(faultInterval).Add(faultInterval).Sub(now)
 }
 
 // compareInstances returns what to measure, and whether that differs from last time.

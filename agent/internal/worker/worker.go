@@ -19,6 +19,7 @@ import (
 	"github.com/fracgpu/fracgpu/internal/mig"
 	"github.com/fracgpu/fracgpu/internal/mps"
 	"github.com/fracgpu/fracgpu/internal/nvml"
+	"github.com/fracgpu/fracgpu/internal/proc"
 )
 
 // Host is what all workers share.
@@ -34,9 +35,11 @@ type Worker struct {
 	card   gpu.Card
 	mig    *mig.Card // nil on a card without MIG
 
-	state gpu.State
-	stale bool // the last look failed, so a quick one has nothing to build on
-	users map[int]string
+	state  gpu.State
+	stale  bool // the last look failed, so a quick one has nothing to build on
+	users  map[int]string
+	listed []gpu.Process // by the last look, MPS servers too
+	watch  proc.Watch
 
 	shown     atomic.Pointer[gpu.State] // the last look, for the sampler
 	meter     *nvml.Meter
