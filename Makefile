@@ -64,9 +64,10 @@ lint: $(GOLANGCI) $(BUF)
 
 generate: $(BUF) $(GEN_GO) $(GEN_GRPC)
 	PATH="$(dir $(GEN_GO)):$(dir $(GEN_GRPC)):$$PATH" $(BUF) generate
+	go test -count=1 -run TestReference ./e2e -update
 
 check-generated: generate
-	git diff --exit-code -- api
+	git diff --exit-code -- api docs/commands.md docs/metrics.md
 	go mod tidy -diff
 
 FUZZTIME ?= 20s

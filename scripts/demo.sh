@@ -9,64 +9,78 @@ fi
 
 say() { printf '\n%s# %s%s\n' "$bold" "$*" "$plain"; }
 
+# show LINE prints a command as it would be typed, and runs it.
 show() {
-	printf '$ %s\n' "$*"
-	"$@"
+	printf '$ %s\n' "$1"
+	eval "$1"
 }
 
-# refused STATUS CMD... shows a command that must exit with that status.
+# refused STATUS LINE shows a command that must exit with that status.
 refused() {
-	wanted=$1 status=0
-	shift
-	show "$@" 2>&1 || status=$?
-	[ "$status" -eq "$wanted" ]
+	status=0
+	show "$2" 2>&1 || status=$?
+	[ "$status" -eq "$1" ]
 }
 
 hardware() {
-	echo '$ fracgpu-sim state   # GPU 0 only'
-	fracgpu-sim state | tr -d ' \n' | sed 's/.*"index":0,[^}]*\("mig_enabled".*\),"processes":[^}]*},{"index":1,.*/\1/'
-	echo
+	printf '  (GPU 0 itself: %s)\n' "$(fracgpu-sim state | awk -F'[":, ]+' '
+		$2 == "index" && $3 > 0 { exit }
+		$2 == "mig_enabled" { printf "MIG is %s", $3 == "true" ? "on" : "off" }
+		$2 == "profile" { printf ", with a %s", $3 }
+		$2 == "start" { printf " at slice %s", $3 }')"
 }
 
 mig() {
-	say 'The daemon has found eight A100s, with MIG off.'
+	say 'The daemon has found two A100s, with MIG off.'
 	hardware
 	say 'Leasing a slice turns MIG on and creates the GPU and compute instance.'
-	show fracgpuctl lease 3g.40gb --name train
+	show 'fracgpuctl lease 3g.40gb --name train'
 	hardware
 	say 'A size or a fraction gets the smallest profile that holds it.'
-	show fracgpuctl lease 8GiB --name notebook
-	show fracgpuctl status
+	show 'fracgpuctl lease 8GiB --name notebook'
+	show 'fracgpuctl status'
 	say 'A refusal says why, and what would fit.'
-	refused 3 fracgpuctl lease 4g.40gb --gpu 0
+	refused 3 'fracgpuctl lease 4g.40gb --gpu 0'
 	say 'Take the slices back. They stay warm for the next request, and give way when their room is needed.'
-	show fracgpuctl release --all
-	show fracgpuctl lease whole --gpu 0
+	show 'fracgpuctl release --all'
+	show 'fracgpuctl lease whole --gpu 0'
 	hardware
-	show fracgpuctl release --all
+	show 'fracgpuctl release --all'
 }
 
 mps() {
 	say 'An L4 has no MIG, so it is shared through MPS. A lease is held to its memory, however many processes it starts.'
-	refused 1 fracgpuctl run 6GiB -- fracgpu-sim work --memory 8GiB
-	show fracgpuctl run 6GiB -- sh -c 'for n in 1 2; do fracgpu-sim work --memory 4GiB --for 2s & sleep 0.2; done; wait'
+	refused 1 'fracgpuctl run 6GiB -- fracgpu-sim work --memory 8GiB'
+	show "fracgpuctl run 6GiB -- sh -c 'for n in 1 2; do fracgpu-sim work --memory 4GiB --for 3s & sleep 0.2; done; wait'"
 	say 'Prometheus sees each tenant apart, beside the DCGM fields.'
-	fracgpuctl run 4GiB --name serve -- sh -c 'fracgpu-sim work --memory 3GiB --for 1500ms >/dev/null & sleep 1
-		curl -s "$FRACGPU_METRICS_LISTEN/metrics" | grep -E "^(fracgpu_lease_memory|DCGM_FI_DEV_GPU_TEMP)" || echo "(install curl to see them)"; wait'
+	show 'fracgpuctl run 4GiB --name serve -- fracgpu-sim work --memory 3GiB --for 1m &'
+	job=$!
+	until fracgpuctl status | grep -q '3GiB of'; do
+		kill -0 "$job"
+		sleep 0.1
+	done
+	if command -v curl >/dev/null; then
+		# shellcheck disable=SC2016 # shown as it is typed
+		show 'curl -s $FRACGPU_METRICS_LISTEN/metrics | grep -E "^(fracgpu_lease_memory|DCGM_FI_DEV_GPU_TEMP)"'
+	else
+		echo '(install curl to see them)'
+	fi
+	kill "$job"
+	wait
 }
 
 vgpu() {
 	say 'A bare g6f.large has an eighth of an L4, and no driver. The daemon installs a supported one.'
-	show fracgpuctl driver status --wait
-	show fracgpuctl lease 512MiB
-	show fracgpuctl status
+	show 'fracgpuctl driver status --wait'
+	show 'fracgpuctl lease 512MiB'
+	show 'fracgpuctl status'
 }
 
 if [ $# -gt 0 ]; then
 	"$1"
 	exit
 fi
-fracgpu-sim host --gpus 8xA100-80GB --delays real --daemon -- "$0" mig
+fracgpu-sim host --gpus 2xA100-80GB --delays real --daemon -- "$0" mig
 fracgpu-sim host --gpus 1xL4 --daemon -- "$0" mps
 fracgpu-sim host --gpus 1xL4-3Q --cloud aws --driver none --daemon -- "$0" vgpu
 say 'Try it yourself: bin/fracgpu-sim host --gpus 8xA100-80GB --daemon'

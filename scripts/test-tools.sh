@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 tools=$PWD/.tools
 
 debian='util-linux dbus-daemon runc busybox-static prometheus tmux curl'
-conda='nvidia-ml-py seaweedfs'
+conda='nvidia-ml-py seaweedfs grpcurl'
 
 missing=''
 for package in $debian; do
@@ -24,6 +24,6 @@ if [ "$(cat "$tools/conda/wanted" 2>/dev/null)" != "$conda" ]; then
 	# Only these go on the tests' PATH, not all that the packages bring along.
 	mkdir -p "$tools/conda/bin"
 	ln -s "$tools/env/bin/python" "$tools/conda/bin/nvml-python"
-	ln -s "$tools/env/bin/weed" "$tools/conda/bin/"
+	ln -s "$tools/env/bin/weed" "$tools/env/bin/grpcurl" "$tools/conda/bin/"
 	echo "$conda" >"$tools/conda/wanted"
 fi

@@ -154,5 +154,6 @@ func injectCommand() *cobra.Command {
 		},
 	}
 	command.Flags().IntVar(&injection.GPU, "gpu", -1, "only the card of this index")
+	command.Flags().Lookup("gpu").DefValue = "0" // so that the help shows no -1
 	return command
 }

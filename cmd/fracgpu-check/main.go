@@ -22,6 +22,7 @@ func main() {
 	job := pflag.String("job", self+" work", "the CUDA program; on the simulator, \"fracgpu-sim work\"")
 	memory, duration := pflag.String("memory", "", "for work"), pflag.Duration("for", time.Second, "for work")
 	_, _ = pflag.CommandLine.MarkHidden("memory"), pflag.CommandLine.MarkHidden("for")
+	pflag.Lookup("turn-mig-on-and-create-an-instance-on-gpu").DefValue = "0" // so that the help shows no -1
 	pflag.Parse()
 
 	var err error

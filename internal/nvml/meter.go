@@ -179,9 +179,7 @@ func (m *Meter) compare(before, after gonvml.GpmSample, into gpu.Readings) {
 
 // Faults returns what the driver has reported since the last call, without waiting. Watching is false on a card that reports nothing.
 func (m *Meter) Faults() (faults []gpu.Fault, watching bool) {
-	if m.events == nil && !m.declined {
-		m.subscribe()
-	}
+	m.Subscribe()
 	for m.events != nil && len(faults) < 64 {
 		event, result := m.events.Wait(0)
 		if result != gonvml.SUCCESS {
@@ -199,7 +197,11 @@ func (m *Meter) Faults() (faults []gpu.Fault, watching bool) {
 	return faults, m.events != nil
 }
 
-func (m *Meter) subscribe() {
+// Subscribe has the driver keep the card's faults for Faults. One that comes while nobody is subscribed is lost.
+func (m *Meter) Subscribe() {
+	if m.events != nil || m.declined {
+		return
+	}
 	d := m.device
 	supported, result := d.handle.GetSupportedEventTypes()
 	wanted := supported & (gonvml.EventTypeXidCriticalError | gonvml.EventTypeDoubleBitEccError)
@@ -213,7 +215,7 @@ func (m *Meter) subscribe() {
 	}
 }
 
-// Unsubscribe lets go of the card until the next call of Faults. A monitoring client can keep the MIG mode from changing.
+// Unsubscribe lets go of the card until the next Subscribe. A monitoring client can keep the MIG mode from changing.
 func (m *Meter) Unsubscribe() {
 	if m.events != nil {
 		_, m.events = m.events.Free(), nil

@@ -21,6 +21,7 @@ const (
 	ReasonClassForbids     Reason = "CLASS_FORBIDS"
 	ReasonCapReached       Reason = "CAP_REACHED"
 	ReasonTooMany          Reason = "TOO_MANY_REQUESTS"
+	ReasonTooSlow          Reason = "TOO_SLOW"
 	ReasonNotAllowed       Reason = "NOT_ALLOWED"
 	ReasonNotOwner         Reason = "NOT_OWNER"
 	ReasonNotFound         Reason = "NOT_FOUND"

@@ -101,6 +101,7 @@ var codeOf = map[ledger.Reason]codes.Code{
 	ledger.ReasonCardInUse:  codes.ResourceExhausted,
 	ledger.ReasonNotReady:   codes.ResourceExhausted,
 	ledger.ReasonTooMany:    codes.ResourceExhausted,
+	ledger.ReasonTooSlow:    codes.ResourceExhausted,
 	ledger.ReasonNotAllowed: codes.PermissionDenied,
 	ledger.ReasonNotOwner:   codes.PermissionDenied,
 	ledger.ReasonNotFound:   codes.NotFound,

@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/loop"
@@ -170,7 +169,7 @@ func (s *service) WatchEvents(request *fracgpuv1.WatchEventsRequest, stream grpc
 			return toStatus(stream.Context().Err())
 		case notice, open := <-notices:
 			if !open {
-				return withReason(codes.ResourceExhausted, "TOO_SLOW", "events were read too slowly, and some are lost; watch again")
+				return toStatus(&ledger.Refusal{Reason: ledger.ReasonTooSlow, Message: "events were read too slowly, and some are lost; watch again"})
 			}
 			if err := stream.Send(&fracgpuv1.WatchEventsResponse{Event: eventMessage(*notice)}); err != nil {
 				return fmt.Errorf("sending an event: %w", err)

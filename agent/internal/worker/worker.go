@@ -69,6 +69,7 @@ func Open(host Host, library *nvml.Library, index int) (*Worker, error) {
 	}
 	w := &Worker{host: host, device: device, card: card, stale: true, users: map[int]string{}, nodes: devnode.Tree{Root: host.Root}}
 	w.meter, w.capabilities = device.NewMeter(), map[seat][]devnode.Capability{}
+	w.meter.Subscribe()
 	w.loadGates()
 	w.adoptPools()
 	if card.MIGCapable {
@@ -131,6 +132,7 @@ func (w *Worker) switchMIG(on bool) error {
 	w.meterLock.Lock()
 	defer w.meterLock.Unlock()
 	w.meter.Unsubscribe()
+	defer w.meter.Subscribe()
 	return w.mig.SetMode(on)
 }
 
