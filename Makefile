@@ -48,10 +48,14 @@ test-kube:
 	[ -d $(TOOLS)/kube ] || micromamba create -y -q -p $(TOOLS)/kube -c conda-forge kubernetes-server kubernetes-client kubernetes-helm etcd
 	PATH="$(TOOLS)/kube/bin:$$PATH" go test -count=1 -timeout 10m -tags cluster -run TestKube ./e2e
 
-# TRACE is the path of openb_pod_list_default.csv, from Alibaba's 2023 GPU trace.
+# TRACE is the path of openb_pod_list_default.csv, from Alibaba's 2023 GPU trace. The figures and their plot are kept in dist/.
+BENCH ?= .
+bench: SHELL := bash
 bench:
-	FRACGPU_BENCH_TRACE="$(abspath $(TRACE))" go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./agent/internal/ledger
-	go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./e2e
+	@mkdir -p dist
+	set -o pipefail; FRACGPU_BENCH_TRACE="$(abspath $(TRACE))" \
+		go test -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 1h ./agent/internal/ledger ./e2e | tee dist/bench.txt
+	@if grep -q ^BenchmarkPacking/ dist/bench.txt; then go run ./scripts/plot <dist/bench.txt >dist/packing.svg; fi
 
 test:
 	go test -race -count=1 -timeout 15m ./...
@@ -61,6 +65,7 @@ lint: $(GOLANGCI) $(BUF)
 	go vet ./...
 	$(GOLANGCI) run
 	$(BUF) lint
+	$(BUF) breaking --against api/testdata/released.binpb
 
 generate: $(BUF) $(GEN_GO) $(GEN_GRPC)
 	PATH="$(dir $(GEN_GO)):$(dir $(GEN_GRPC)):$$PATH" $(BUF) generate

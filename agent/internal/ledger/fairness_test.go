@@ -92,3 +92,50 @@ func TestAGuaranteeIsMetWithinTheGracePeriod(t *testing.T) {
 		}
 	})
 }
+
+// The search looks at each card once. It must find the same moment as taking leases off the whole host one by one.
+func TestRoomIsHeldWhereItComesFreeFirst(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := newWorld(t, "", "A100", "A100", "A100", "A100", "L4")
+		shares := rapid.SampledFrom([]string{"1g.10gb", "2g.20gb", "3g.40gb", "0.3", "0.6", "whole"})
+		for _, minutes := range rapid.SliceOfNDistinct(rapid.IntRange(1, 1000), 20, 30, rapid.ID).Draw(t, "ttls") {
+			ask := w.askFor(shares.Draw(t, "held"))
+			ask.TTL = time.Duration(minutes) * time.Minute
+			w.get(ask)
+		}
+		ask := w.askFor(shares.Draw(t, "wanted"))
+		ask.Wait, ask.Spec.Count = true, rapid.IntRange(1, 3).Draw(t, "count")
+		if w.get(ask); len(w.ledger.requests) == 0 {
+			return
+		}
+		l := w.ledger
+		held := l.reservations
+		l.reservations = nil
+		byExpiry := slices.SortedFunc(slices.Values(l.grantedLeases()), func(a, b *lease) int { return a.Expires.Compare(b.Expires) })
+		gone := 1
+		for !l.fitsWithout(l.requests[0], l.cards, byExpiry[:gone]) {
+			gone++
+		}
+		if len(held) != ask.Spec.Count || !held[0].until.Equal(byExpiry[gone-1].Expires) {
+			t.Fatalf("it fits at %s, and these are held: %+v", byExpiry[gone-1].Expires, held)
+		}
+	})
+}
+
+func TestTwoCardsAreTakenBackFromTheBorrowersWhoLoseLeast(t *testing.T) {
+	w := newWorld(t, "policy: {teams: {t0: {guaranteed_gpus: 4}}}", "A100", "A100", "A100", "A100")
+	for range 28 {
+		if lease := w.get(w.askFor("1g.10gb")).Leases[0]; lease.Devices[0].GPU%2 == 0 {
+			w.start(lease, 100)
+		}
+	}
+	w.pass(time.Minute, time.Second)
+	ask := w.askFor("2")
+	ask.Caller = member(0)
+	w.get(ask)
+	w.pass(time.Second, time.Second)
+	reply := w.replies[ask.Ticket]
+	if len(reply.Leases) != 1 || reply.Leases[0].Devices[0].GPU != 1 || reply.Leases[0].Devices[1].GPU != 3 || len(w.ledger.Leases()) != 15 {
+		t.Errorf("got %+v, and %d leases are left", reply, len(w.ledger.Leases()))
+	}
+}

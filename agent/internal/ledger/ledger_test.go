@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -123,5 +124,19 @@ func TestAnInstanceThatAnotherToolMadeAtRestIsNotBuiltOver(t *testing.T) {
 	reply := w.get(w.askFor("3g.40gb"))
 	if reply.Refusal != nil || w.cards[0].instance(9, 0) == nil {
 		t.Fatalf("got %+v", reply)
+	}
+}
+
+func TestASmallSliceGoesToTheCardThatIsFurthestFromEmpty(t *testing.T) {
+	w := newWorld(t, "", "A100", "A100")
+	for gpu, shares := range [][]string{{"4g.40gb"}, {"2g.20gb", "2g.20gb"}} { // both leave slices 4 to 7
+		for _, share := range shares {
+			ask := w.askFor(share)
+			ask.Spec.GPU = fmt.Sprint(gpu)
+			w.get(ask)
+		}
+	}
+	if got := w.get(w.askFor("1g.10gb")).Leases[0].Devices[0].GPU; got != 1 {
+		t.Errorf("it went to GPU %d, which one release would have emptied", got)
 	}
 }

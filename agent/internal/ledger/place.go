@@ -13,6 +13,7 @@ type want struct {
 	avoid   []*card
 	private bool // its instance is its alone, and is destroyed after it
 	flock   string
+	only    Isolation // narrows a search to one of its kinds
 }
 
 func (w want) selects(c *card) bool {
@@ -46,6 +47,8 @@ func preference(isolation Isolation) int { return slices.Index(preferred, isolat
 // isolations returns the kinds of share that would satisfy the request, best first.
 func (w want) isolations() []Isolation {
 	switch {
+	case w.only != "":
+		return []Isolation{w.only}
 	case w.Share.Cards > 0:
 		return []Isolation{Whole}
 	case w.Share.IsProfile():

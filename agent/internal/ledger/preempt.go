@@ -16,15 +16,17 @@ func (l *Ledger) lostWork(le *lease) float64 {
 
 // preempt ends the fewest borrowers that make room for the request, and of those the cheapest. It ends none if that would not.
 func (l *Ledger) preempt(r *request) bool {
-	borrows := func(le *lease) bool { return le.borrowing && le.granted && !le.ending() && le.Team != r.leases[0].Team }
-	byLoss := func(a, b *lease) int { return cmp.Compare(l.lostWork(a), l.lostWork(b)) }
+	cheapestFirst := exodus{
+		mayGo: func(le *lease) bool { return le.borrowing && le.granted && !le.ending() && le.Team != r.leases[0].Team },
+		order: func(a, b *lease) int { return cmp.Compare(l.lostWork(a), l.lostWork(b)) },
+	}
 	// Each card is searched alone, unless the request needs several.
 	const exhaustive = 8 // a MIG card's worth; beyond that, sparing the costliest first has to do
 	scopes := slices.Collect(slices.Chunk(l.cards, 1))
 	if r.want().devices()*len(r.leases) > 1 {
 		scopes = [][]*card{l.cards}
-		if len(slices.DeleteFunc(leasesOn(l.cards), func(le *lease) bool { return !borrows(le) })) > exhaustive {
-			scopes[0], _ = l.firstOpening(r, borrows, byLoss)
+		if len(cheapestFirst.from(l.cards...)) > exhaustive {
+			scopes[0], _ = l.firstOpening(r, cheapestFirst)
 		}
 	}
 	cost := func(set []*lease) (sum float64) {
@@ -37,8 +39,8 @@ func (l *Ledger) preempt(r *request) bool {
 
 	var best []*lease
 	for _, scope := range scopes {
-		candidates := slices.DeleteFunc(leasesOn(scope), func(le *lease) bool { return !borrows(le) })
-		slices.SortStableFunc(candidates, func(a, b *lease) int { return byLoss(b, a) })
+		candidates := cheapestFirst.from(scope...)
+		slices.Reverse(candidates)
 		victims, enough := l.spare(r, scope, candidates)
 		for subset := 1; enough && len(candidates) <= exhaustive && subset < 1<<len(candidates); subset++ {
 			if bits.OnesCount(uint(subset)) > len(victims) {

@@ -28,7 +28,7 @@ func (l *Ledger) holdRoomFor(r *request) bool {
 	byEnd := func(a, b *lease) int {
 		return cmp.Or(cmp.Or(a.Expires, never).Compare(cmp.Or(b.Expires, never)), a.Created.Compare(b.Created))
 	}
-	cards, blockers := l.firstOpening(r, notEnding, byEnd)
+	cards, blockers := l.firstOpening(r, exodus{notEnding, byEnd})
 	if len(blockers) == 0 {
 		return false
 	}

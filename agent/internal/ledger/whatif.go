@@ -28,14 +28,37 @@ func (l *Ledger) shortestRun(w want, count int, cards []*card, leases []*lease) 
 	return leases[:sort.Search(len(leases), fits)], true
 }
 
-// firstOpening returns where the request would first fit if leases went one by one in the given order, and which stand in its way there.
-func (l *Ledger) firstOpening(r *request, mayGo func(*lease) bool, order func(a, b *lease) int) (cards []*card, inWay []*lease) {
-	inOrder := func(cards ...*card) []*lease {
-		leases := slices.DeleteFunc(leasesOn(cards), func(le *lease) bool { return !mayGo(le) })
-		slices.SortStableFunc(leases, order)
-		return leases
+// exodus is an order in which leases would go.
+type exodus struct {
+	mayGo func(*lease) bool
+	order func(a, b *lease) int
+}
+
+func (e exodus) from(cards ...*card) []*lease {
+	leases := slices.DeleteFunc(leasesOn(cards), func(le *lease) bool { return !e.mayGo(le) })
+	slices.SortStableFunc(leases, e.order)
+	return leases
+}
+
+// firstOpening returns cards on which the request would first fit as leases go, and the leases that must go from them.
+func (l *Ledger) firstOpening(r *request, e exodus) (cards []*card, inWay []*lease) {
+	// A request for n shares fits by the time that n cards have room for one of the same kind, so no other card matters.
+	w := r.want()
+	for _, isolation := range w.isolations() {
+		one := w.single()
+		one.only = isolation
+		for _, c := range l.firstToOpen(one, w.devices()*len(r.leases), e) {
+			if !slices.Contains(cards, c) {
+				cards = append(cards, c)
+			}
+		}
 	}
-	// A request for n shares fits by the time that n cards have room for one each, so no other card matters.
+	inWay, _ = l.shortestRun(w, len(r.leases), cards, e.from(cards...))
+	return cards, inWay
+}
+
+// firstToOpen returns that many cards, those that would first have room for one share.
+func (l *Ledger) firstToOpen(one want, count int, e exodus) (cards []*card) {
 	type opening struct {
 		card  *card
 		inWay []*lease
@@ -44,30 +67,23 @@ func (l *Ledger) firstOpening(r *request, mayGo func(*lease) bool, order func(a,
 		if len(a.inWay) == 0 || len(b.inWay) == 0 {
 			return cmp.Compare(len(a.inWay), len(b.inWay))
 		}
-		return order(a.inWay[len(a.inWay)-1], b.inWay[len(b.inWay)-1])
+		return e.order(a.inWay[len(a.inWay)-1], b.inWay[len(b.inWay)-1])
 	}
-	w := r.want()
 	var first []opening
-	shares := w.devices() * len(r.leases)
 	for _, c := range l.cards {
-		next := opening{c, inOrder(c)}
-		for len(first) == shares && len(next.inWay) > 0 && compare(next, first[shares-1]) >= 0 {
+		next := opening{c, e.from(c)}
+		for len(first) == count && len(next.inWay) > 0 && compare(next, first[count-1]) >= 0 {
 			next.inWay = next.inWay[:len(next.inWay)-1] // too late to matter
 		}
 		var enough bool
-		if next.inWay, enough = l.shortestRun(w.single(), 1, []*card{c}, next.inWay); enough {
+		if next.inWay, enough = l.shortestRun(one, 1, []*card{c}, next.inWay); enough {
 			first = append(first, next)
 			slices.SortStableFunc(first, compare)
-			first = first[:min(len(first), shares)]
+			first = first[:min(len(first), count)]
 		}
 	}
 	for _, o := range first {
 		cards = append(cards, o.card)
 	}
-	inWay, enough := l.shortestRun(w, len(r.leases), cards, inOrder(cards...))
-	if !enough && len(first) == shares { // they would give different kinds of share
-		cards = l.cards
-		inWay, _ = l.shortestRun(w, len(r.leases), cards, inOrder(cards...))
-	}
-	return cards, inWay
+	return cards
 }

@@ -18,6 +18,7 @@ func (w *Worker) Sample(interval func() time.Duration, post func(ledger.Event), 
 	var measured []gpu.Instance
 	lastXid, complete := 0, false
 	for {
+		beat := min(faultInterval, interval())
 		w.meterLock.Lock()
 		faults, watching := w.meter.Faults()
 		w.meterLock.Unlock()
@@ -30,7 +31,7 @@ func (w *Worker) Sample(interval func() time.Duration, post func(ledger.Event), 
 
 		if state := w.shown.Load(); state != nil {
 			ids, changed := w.compareInstances(state, measured)
-			if measured = state.Instances; changed || !complete || len(faults) > 0 || time.Since(sampledAt) >= interval() {
+			if measured = state.Instances; changed || !complete || len(faults) > 0 || time.Since(sampledAt) >= interval()-beat/2 {
 				var sample gpu.Sample
 				sampledAt = time.Now()
 				if sample, complete = w.meter.Measure(ids); watching {
@@ -42,16 +43,16 @@ func (w *Worker) Sample(interval func() time.Duration, post func(ledger.Event), 
 		select {
 		case <-stopped:
 			return
-		case <-time.After(untilNextBeat()):
+		case <-time.After(untilNext(beat)):
 		}
 	}
 }
 
-// untilNextBeat has all cards wake together, since waking is most of what a daemon at rest costs.
-func untilNextBeat() time.Duration {
+// untilNext has all cards wake together, since waking is most of what a daemon at rest costs.
+func untilNext(beat time.Duration) time.Duration {
 	const least = 150 * time.Millisecond // two samples must be over 100 ms apart
 	now := time.Now()
-	return now.Add(least).Truncate(faultInterval).Add(faultInterval).Sub(now)
+	return now.Add(least).Truncate(beat).Add(beat).Sub(now)
 }
 
 // compareInstances returns what to measure, and whether that differs from last time.

@@ -1,0 +1,62 @@
+package loop
+
+import (
+	"context"
+	"time"
+
+	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+)
+
+// Call posts an event that the ledger answers, and waits. If ctx ends first, the ledger is told that the caller has gone.
+func (l *Loop) Call(ctx context.Context, event func(ledger.Ticket) ledger.Event) ([]ledger.LeaseView, error) {
+	ticket, answer := ledger.Ticket(l.tickets.Add(1)), make(chan ledger.Reply, 1)
+	l.enqueue(func() {
+		l.callers[ticket] = answer
+		l.apply(event(ticket))
+	})
+	select {
+	case <-l.stopped:
+		return nil, ErrStopped
+	case <-ctx.Done():
+	case reply := <-answer:
+		if reply.Refusal != nil {
+			return nil, reply.Refusal
+		} else if ctx.Err() == nil {
+			return reply.Leases, nil
+		}
+	}
+	l.enqueue(func() {
+		delete(l.callers, ticket)
+		l.apply(ledger.Abandon{Ticket: ticket})
+	})
+	return nil, ctx.Err()
+}
+
+// Read takes a snapshot of the ledger, after everything that was posted before.
+func Read[Snapshot any](ctx context.Context, l *Loop, take func(*ledger.Ledger) Snapshot) (Snapshot, error) {
+	taken := make(chan Snapshot, 1)
+	l.enqueue(func() { l.reads = append(l.reads, func() { taken <- take(l.ledger) }) })
+	var none Snapshot
+	select {
+	case snapshot := <-taken:
+		return snapshot, nil
+	case <-l.stopped:
+		return none, ErrStopped
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+}
+
+// Refresh has the cards looked at, and waits a moment for that. A slow card only leaves its own picture old.
+func (l *Loop) Refresh(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 250*time.Millisecond)
+	defer cancel()
+	since := time.Now().Round(0)
+	l.Post(ledger.Refresh{})
+	for pause := time.Millisecond; ; pause = min(2*pause, 20*time.Millisecond) {
+		time.Sleep(pause)
+		if fresh, err := Read(ctx, l, func(book *ledger.Ledger) bool { return book.Fresh(since) }); fresh || err != nil {
+			return
+		}
+	}
+}

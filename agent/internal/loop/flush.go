@@ -1,0 +1,100 @@
+package loop
+
+import (
+	"fmt"
+	"log/slog"
+	"sync"
+
+	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/internal/cdi"
+	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/mps"
+)
+
+// flush stores what was decided, and only then acts on it. Changes that the disk refuses are tried again with the next ones.
+func (l *Loop) flush() {
+	outcome := l.pending
+	l.pending = ledger.Outcome{}
+	l.config.Store(l.ledger.Config())
+	// A spec that a crash leaves without its lease is removed at the next start, so it need not wait for the disk.
+	var publishing sync.WaitGroup
+	if version := l.ledger.DriverVersion(); len(outcome.Published) > 0 {
+		publishing.Go(func() { l.publish(outcome.Published, version) })
+	}
+	if !outcome.Changes.Empty() {
+		l.commit(outcome.Changes)
+	}
+	for _, order := range outcome.Orders {
+		l.dispatch(order)
+	}
+	for _, notice := range outcome.Notices {
+		l.Notices.publish(notice)
+	}
+	for _, signal := range outcome.Signals {
+		go l.host.Send(signal)
+	}
+	publishing.Wait()
+	for _, id := range outcome.Withdrawn {
+		l.devices.Withdraw(id)
+	}
+	for _, reply := range outcome.Replies {
+		l.answer(reply)
+	}
+	for _, read := range l.reads {
+		read()
+	}
+	l.reads = nil
+	if l.ledger.AnyBound() && len(l.bound) == 0 {
+		l.bound <- struct{}{}
+	}
+}
+
+func (l *Loop) commit(changes ledger.Changes) {
+	err := l.store.Commit(changes)
+	if (err == nil) != (l.diskErr == nil) {
+		slog.Warn("the state file's health changed", "writable", err == nil, "error", err)
+		l.apply(ledger.Storage{Err: err})
+	}
+	if l.diskErr = err; err != nil {
+		changes.Add(l.pending.Changes)
+		l.pending.Changes = changes
+	}
+}
+
+func (l *Loop) dispatch(order ledger.Order) {
+	switch order.Op.(type) {
+	case ledger.Look, ledger.Admit:
+	default:
+		if l.diskErr != nil { // the intent is not on disk, so the hardware must not change
+			l.apply(ledger.Result{Card: order.Card, Err: fmt.Errorf("cannot write the state: %w; %w", l.diskErr, gpu.ErrNotCreated)})
+			return
+		}
+	}
+	l.orders[order.Card] <- order.Op
+}
+
+func (l *Loop) answer(reply ledger.Reply) {
+	for _, lease := range reply.Leases {
+		if _, unsaved := l.pending.Changes.Leases[lease.ID]; unsaved && l.diskErr != nil {
+			reply = ledger.Reply{Ticket: reply.Ticket, Refusal: ledger.StorageRefusal(l.diskErr)}
+			l.apply(ledger.Abandon{Ticket: reply.Ticket})
+			break
+		}
+	}
+	if caller, waiting := l.callers[reply.Ticket]; waiting {
+		caller <- reply
+		delete(l.callers, reply.Ticket)
+	}
+}
+
+func (l *Loop) publish(leases []ledger.LeaseView, driverVersion string) {
+	for _, lease := range leases {
+		device := cdi.Device{Lease: lease.ID, UID: lease.Owner.UID, DriverVersion: driverVersion, Nodes: lease.Nodes(), Env: lease.Environment()}
+		if pipes := device.Env[mps.PipeVariable]; pipes != "" {
+			device.Folders = []string{pipes, "/dev/shm"} // an MPS client shares memory with its server
+		}
+		if err := l.devices.Publish(device); err != nil {
+			slog.Warn("containers cannot use the lease", "lease", lease.ID, "error", err)
+		}
+	}
+}
