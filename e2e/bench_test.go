@@ -83,7 +83,7 @@ func BenchmarkWarmLease(b *testing.B) {
 	}
 	defer db.Close()
 	var floor, leases, releases timings
-	for range 300 {
+	for range 1000 {
 		h.cycle(b, &leases, &releases)
 		time.Sleep(10 * time.Millisecond)
 		floor.add(b, func() error {
@@ -135,7 +135,7 @@ func (h *testHost) scrape() error {
 func BenchmarkHungCard(b *testing.B) {
 	h := migHost(b, 8)
 	measure := func() (leases, scrapes timings) {
-		for range 400 {
+		for range 1000 {
 			h.cycle(b, &leases, new(timings))
 			scrapes.add(b, h.scrape)
 		}

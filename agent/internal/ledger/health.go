@@ -83,7 +83,9 @@ func (l *Ledger) clearFaults(c *card, over func(Fault) bool) {
 
 // noteHealth tells the operator and the card's holders when it has left or rejoined leasing.
 func (l *Ledger) noteHealth(c *card, was string) {
-	switch is := c.unfitness(); {
+	is := c.unfitness()
+	l.changed = l.changed || is != was // no request need wait for its look any more, or one can have its room
+	switch {
 	case was == "" && is != "":
 		l.notifyCard(c, nil, "unhealthy", is)
 	case was != "" && is == "":

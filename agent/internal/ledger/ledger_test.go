@@ -129,7 +129,7 @@ func TestAnInstanceThatAnotherToolMadeAtRestIsNotBuiltOver(t *testing.T) {
 
 func TestASmallSliceGoesToTheCardThatIsFurthestFromEmpty(t *testing.T) {
 	w := newWorld(t, "", "A100", "A100")
-	for gpu, shares := range [][]string{{"4g.40gb"}, {"2g.20gb", "2g.20gb"}} { // both leave slices 4 to 7
+	for gpu, shares := range [][]string{{"3g.40gb"}, {"1g.20gb", "2g.20gb"}} { // both leave slices 0 to 3
 		for _, share := range shares {
 			ask := w.askFor(share)
 			ask.Spec.GPU = fmt.Sprint(gpu)
@@ -138,5 +138,15 @@ func TestASmallSliceGoesToTheCardThatIsFurthestFromEmpty(t *testing.T) {
 	}
 	if got := w.get(w.askFor("1g.10gb")).Leases[0].Devices[0].GPU; got != 1 {
 		t.Errorf("it went to GPU %d, which one release would have emptied", got)
+	}
+}
+
+func TestALostCardDoesNotSlowARefusal(t *testing.T) {
+	w := newWorld(t, "", "A100", "A100")
+	w.get(w.askFor("whole"))
+	w.apply(Refresh{})
+	w.work(w.cards[1], gpu.ErrLost)
+	if reply := w.get(w.askFor("whole")); reply.Refusal == nil {
+		t.Errorf("got %+v", reply)
 	}
 }

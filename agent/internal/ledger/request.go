@@ -113,7 +113,7 @@ func (l *Ledger) lookAgain(r *request) bool {
 	w := r.want()
 	stale := false
 	for _, c := range l.cards {
-		if c.present && c.seen < r.since && !c.hung && w.selects(c) {
+		if c.healthy() && c.seen < r.since && w.selects(c) {
 			c.lookAfter(r.since)
 			l.awaited[c], stale = true, true
 		}
