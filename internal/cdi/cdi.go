@@ -8,7 +8,9 @@ import (
 	"cmp"
 	"debug/elf"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -82,7 +84,10 @@ func (r *Registry) Publish(device Device) error {
 	}
 	path := r.path(device.Lease)
 	draft := path + ".new" // runtimes read only *.json and *.yaml
-	if err := cmp.Or(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(draft, text, 0o600)); err != nil {
+	if err = os.WriteFile(draft, text, 0o600); errors.Is(err, fs.ErrNotExist) {
+		err = cmp.Or(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(draft, text, 0o600))
+	}
+	if err != nil {
 		return fmt.Errorf("writing the CDI spec: %w", err)
 	}
 	// Where the access list cannot be set, root's runtimes can still read it.

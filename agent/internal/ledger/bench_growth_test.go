@@ -10,21 +10,22 @@ import (
 
 // crowdedWorld has seven leases on each card, and 25 waiters for every two cards.
 // Each waiter is a user of their own with a ttl of their own, under caps and a guarantee.
+// Of each share, half would end before the first in line needs its room.
 func crowdedWorld(b *testing.B, cards int, head string) *world {
 	policy := fmt.Sprintf("policy: {per_user: {max_gpus: 4}, teams: {t1: {max_gpus: %d}, t2: {}, owed: {guaranteed_gpus: %d}}}", cards, cards/2)
 	w := newWorld(b, policy, slices.Repeat([]string{"A100"}, cards)...)
 	shares := []string{head, "1g.10gb", "2g.20gb", "3g.40gb", "0.6", "whole"}
-	ask := func(i int, share string) {
+	ask := func(i int, share string, ttl time.Duration) {
 		ask := w.askFor(share)
-		ask.Wait, ask.Caller, ask.TTL = true, member(1+i), time.Hour+time.Duration(i*7919%3600)*time.Second
+		ask.Wait, ask.Caller, ask.TTL = true, member(1+i), ttl+time.Duration(i*7919%3600)*time.Second
 		w.get(ask)
 	}
 	for i := range 7 * cards {
-		ask(i, "1g.10gb")
+		ask(i, "1g.10gb", 2*time.Hour)
 	}
 	w.apply(Host{}) // the waiters come as they do at a start, and are served in one pass
 	for i := range 25 * cards / 2 {
-		ask(3*7*cards+2+i, shares[i%len(shares)])
+		ask(3*7*cards+2+i, shares[i%len(shares)], []time.Duration{time.Minute, 4 * time.Hour}[i/len(shares)%2])
 	}
 	w.apply(Host{Surveyed: true})
 	w.settle()

@@ -39,6 +39,10 @@ func (l *Ledger) Apply(now time.Time, event Event) Outcome {
 	news, local := event.(cardNews)
 	if !local {
 		event.apply(l)
+		// A request moves no lease on, and its caller is waiting. Only a lease that has lost its place must get ahead of it.
+		if _, asks := event.(Ask); !asks || slices.ContainsFunc(l.leases, func(le *lease) bool { return le.restoring }) {
+			l.review(l.cards, slices.Clone(l.leases))
+		}
 		l.settleHost()
 		return l.out
 	}
@@ -46,6 +50,7 @@ func (l *Ledger) Apply(now time.Time, event Event) Outcome {
 	leases := leasesOn(cards) // before the event, which may take some off the card
 	event.apply(l)
 	if l.review(cards, leases); l.changed && l.host.Surveyed {
+		l.review(l.cards, slices.Clone(l.leases))
 		l.settleHost()
 	} else {
 		l.tend(cards[0])
@@ -54,10 +59,10 @@ func (l *Ledger) Apply(now time.Time, event Event) Outcome {
 	return l.out
 }
 
+// settleHost serves the queue, and orders each card's next step.
 func (l *Ledger) settleHost() {
 	maps.DeleteFunc(l.dying, func(_ proc.ID, killAt time.Time) bool { return l.now.Sub(killAt) > time.Minute })
 	l.anyBound = slices.ContainsFunc(l.leases, (*lease).bound)
-	l.review(l.cards, slices.Clone(l.leases))
 	if l.host.Surveyed {
 		l.serveQueue()
 	}
