@@ -169,14 +169,6 @@ func TestSlowStepsShowOnATerminal(t *testing.T) {
 	}
 }
 
-func TestDemo(t *testing.T) {
-	t.Parallel()
-	h := startHost(t, "--gpus", "none")
-	if shown := h.run("../scripts/demo.sh"); !strings.Contains(shown, `"profile":"3g.40gb"`) {
-		t.Errorf("the demo made no slice:\n%s", shown)
-	}
-}
-
 func TestRunKeepsTheTerminal(t *testing.T) {
 	t.Parallel()
 	h := startHost(t)

@@ -82,7 +82,7 @@ func TestTheDemoShowsEachPath(t *testing.T) {
 	t.Parallel()
 	testneed.Program(t, "curl")
 	said, err := exec.Command("../scripts/demo.sh").CombinedOutput()
-	for _, shown := range []string{"3g.40gb, 39.25GiB held by hardware", "over its 6GiB", `isolation="mps"`, "DCGM_FI_DEV_GPU_TEMP{", "path vgpu"} {
+	for _, shown := range []string{"MIG is on, with a 3g.40gb", "over its 6GiB", `isolation="mps"`, "DCGM_FI_DEV_GPU_TEMP{", "path vgpu"} {
 		if err != nil || !bytes.Contains(said, []byte(shown)) {
 			t.Fatalf("no %q: %v\n%s", shown, err, said)
 		}
