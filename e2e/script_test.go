@@ -89,7 +89,7 @@ var scriptCommands = map[string]func(*testscript.TestScript, bool, []string){
 	"await": func(ts *testscript.TestScript, _ bool, args []string) {
 		_ = retry(func() error {
 			// Quietly, so that only the last try is in the log.
-			command := exec.Command(args[2], args[3:]...)
+			command := exec.Command("env", args[2:]...) // which looks in the script's PATH
 			command.Dir, command.Env = ts.MkAbs("."), scriptEnv(ts)
 			said, _ := command.Output()
 			return matchJSON(string(said), args[0], args[1])

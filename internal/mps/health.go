@@ -11,6 +11,8 @@ import (
 
 const (
 	probeInterval = 3 * time.Second
+	// A probe starts two programs, and a daemon with no clients has little cause to fail.
+	idleProbeInterval = 9 * time.Second
 	// A restart costs every client its work, so a host that is merely slow must not cause one.
 	probesBeforeHung = 3
 )
@@ -23,6 +25,7 @@ type Monitor struct {
 	watch      proc.Watch
 	probing    bool
 	probedAt   time.Time
+	used       bool // since the last probe
 	unanswered int
 	faulted    bool
 }
@@ -39,11 +42,22 @@ func (m *Monitor) Problem() string {
 	case m.faulted:
 		return "had a fatal fault in a client"
 	}
-	if !m.probing && time.Since(m.probedAt) >= probeInterval {
-		m.probing, m.probedAt = true, time.Now()
+	interval := idleProbeInterval
+	if m.used || m.unanswered > 0 {
+		interval = probeInterval
+	}
+	if !m.probing && time.Since(m.probedAt) >= interval {
+		m.probing, m.probedAt, m.used = true, time.Now(), false
 		go m.probe()
 	}
 	return ""
+}
+
+// NoteClient says that the daemon has been seen with a client.
+func (m *Monitor) NoteClient() {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	m.used = true
 }
 
 func (m *Monitor) probe() {

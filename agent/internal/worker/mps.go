@@ -68,8 +68,12 @@ func (w *Worker) syncMPS(op ledger.Admit, admissions []ledger.Admission) error {
 	return errors.Join(errs...)
 }
 
+func (w *Worker) hasClient(device string) bool {
+	return slices.ContainsFunc(w.state.Processes, func(p gpu.Process) bool { return p.ViaMPS && p.Device == device })
+}
+
 func (w *Worker) stopPool(device string) error {
-	if slices.ContainsFunc(w.state.Processes, func(p gpu.Process) bool { return p.ViaMPS && p.Device == device }) {
+	if w.hasClient(device) {
 		return errors.New("MPS is not stopped while a process with no lease uses it")
 	}
 	w.pools[device].Stop()
@@ -166,6 +170,9 @@ func (w *Worker) restoreComputeMode() error {
 func (w *Worker) poolStates() map[string]gpu.MPS {
 	states := map[string]gpu.MPS{}
 	for device, p := range w.pools {
+		if w.hasClient(device) {
+			p.NoteClient()
+		}
 		state := gpu.MPS{Version: 2, Problem: p.Problem()}
 		if p.V3 {
 			state.Version = 3
