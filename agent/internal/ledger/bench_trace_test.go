@@ -119,6 +119,7 @@ func BenchmarkTrace(b *testing.B) {
 			b.ReportMetric(fitHours(b, tasks, func(task) int { return 1000 }, false)/best, "whole")
 			b.ReportMetric(ours, "fracgpu-hours")
 			b.ReportMetric(best, "best-fit-hours")
+			b.ReportMetric(ours-best, "hours-over-best-fit")
 			b.ReportMetric(0, "ns/op")
 		})
 	}
