@@ -1,9 +1,6 @@
 package e2e
 
 import (
-	"errors"
-	"io"
-	"net/http"
 	"slices"
 	"strconv"
 	"sync"
@@ -120,17 +117,7 @@ func BenchmarkManyAtOnce(b *testing.B) {
 	b.ReportMetric(migHost(b, 8).leaseAtOnce(b, 56)/oneCard, "x-one-card")
 }
 
-func (h *testHost) scrape() error {
-	response, err := http.Get("http://" + h.getenv("FRACGPU_METRICS_LISTEN") + "/metrics")
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	if _, err = io.Copy(io.Discard, response.Body); response.StatusCode != http.StatusOK {
-		return errors.New(response.Status)
-	}
-	return err
-}
+func (h *testHost) scrape() error { return errorOf(h.metrics()) }
 
 func BenchmarkHungCard(b *testing.B) {
 	h := migHost(b, 8)

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -125,6 +126,19 @@ func (h *testHost) leases() []*fracgpuv1.Lease {
 		return err
 	})
 	return list.GetLeases()
+}
+
+func (h *testHost) metrics() (string, error) {
+	response, err := http.Get("http://" + h.getenv("FRACGPU_METRICS_LISTEN") + "/metrics")
+	if err != nil {
+		return "", err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return "", errors.New(response.Status)
+	}
+	text, err := io.ReadAll(response.Body)
+	return string(text), err
 }
 
 type hardware struct {

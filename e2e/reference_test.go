@@ -3,8 +3,6 @@ package e2e
 import (
 	"flag"
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -83,15 +81,13 @@ func TestReferenceOfMetrics(t *testing.T) {
 	h.run("sh", "-c", `fracgpuctl lease 1g.10gb && fracgpuctl lease 4GiB --gpu 1 && fracgpu-sim inject xid 48 --gpu 0`)
 	var text string
 	eventually(t, func() error {
-		response, err := http.Get("http://" + h.getenv("FRACGPU_METRICS_LISTEN") + "/metrics")
+		scrape, err := h.metrics()
 		if err != nil {
 			return err
 		}
-		defer response.Body.Close()
-		scrape, _ := io.ReadAll(response.Body)
 		text = "\n## fracgpu's own\n\n| Metric | Type | Labels | Meaning |\n|---|---|---|---|\n"
 		for _, name := range ownMetricNames(t) {
-			family := regexp.MustCompile(`# HELP ` + name + ` (.*)\n# TYPE \w+ (\w+)\n(.*)`).FindStringSubmatch(string(scrape))
+			family := regexp.MustCompile(`# HELP ` + name + ` (.*)\n# TYPE \w+ (\w+)\n(.*)`).FindStringSubmatch(scrape)
 			if family == nil {
 				return fmt.Errorf("the scrape has no %s", name)
 			}

@@ -4,9 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"io"
 	randv2 "math/rand/v2"
-	"net/http"
 	"os"
 	"regexp"
 	"slices"
@@ -168,15 +166,13 @@ func TestNothingGrows(t *testing.T) {
 		}
 		clients.Wait()
 		time.Sleep(time.Second)
-		response, err := http.Get("http://" + h.getenv("FRACGPU_METRICS_LISTEN") + "/metrics")
+		scrape, err := h.metrics()
 		if err != nil {
 			t.Fatal(err)
 		}
-		defer response.Body.Close()
-		scrape, _ := io.ReadAll(response.Body)
 		figures := map[string]float64{}
-		for _, found := range regexp.MustCompile(`(?m)^(go_goroutines|process_open_fds|go_memstats_next_gc_bytes) (\S+)`).FindAllSubmatch(scrape, -1) {
-			figures[string(found[1])], _ = strconv.ParseFloat(string(found[2]), 64)
+		for _, found := range regexp.MustCompile(`(?m)^(go_goroutines|process_open_fds|go_memstats_next_gc_bytes) (\S+)`).FindAllStringSubmatch(scrape, -1) {
+			figures[found[1]], _ = strconv.ParseFloat(found[2], 64)
 		}
 		if info, err := os.Stat(h.getenv("FRACGPU_ROOT") + "/var/lib/fracgpu/state.db"); err == nil {
 			figures["state file"] = float64(info.Size())

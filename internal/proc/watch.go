@@ -9,8 +9,8 @@ import (
 // maxWatched keeps a job with very many processes from using up the descriptors.
 const maxWatched = 2048
 
-// Watch answers Alive about the same processes again and again: polling a pidfd takes a fiftieth
-// of the time of reading /proc. The zero value is ready. It is not safe for concurrent use.
+// Watch answers Alive about the same processes again and again: polling a pidfd is one system call,
+// and reading /proc is several. The zero value is ready. It is not safe for concurrent use.
 type Watch struct{ pidfds map[ID]*watched }
 
 type watched struct {

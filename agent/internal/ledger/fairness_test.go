@@ -113,7 +113,7 @@ func TestRoomIsHeldWhereItComesFreeFirst(t *testing.T) {
 		l.reservations = nil
 		byExpiry := slices.SortedFunc(slices.Values(l.grantedLeases()), func(a, b *lease) int { return a.Expires.Compare(b.Expires) })
 		gone := 1
-		for !l.fitsWithout(l.requests[0], l.cards, byExpiry[:gone]) {
+		for !l.fitsWithout(l.requests[0].want(), 1, l.cards, byExpiry[:gone]) {
 			gone++
 		}
 		if len(held) != ask.Spec.Count || !held[0].until.Equal(byExpiry[gone-1].Expires) {

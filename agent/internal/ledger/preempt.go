@@ -52,7 +52,7 @@ func (l *Ledger) preempt(r *request) bool {
 					trial = append(trial, le)
 				}
 			}
-			if cheaper(trial, victims) < 0 && l.fitsWithout(r, scope, trial) {
+			if cheaper(trial, victims) < 0 && l.fitsWithout(r.want(), len(r.leases), scope, trial) {
 				victims = trial
 			}
 		}
@@ -68,12 +68,12 @@ func (l *Ledger) preempt(r *request) bool {
 
 // spare returns which of the candidates must go for the request to fit, sparing them in the order given.
 func (l *Ledger) spare(r *request, cards []*card, candidates []*lease) (mustGo []*lease, enough bool) {
-	if !l.fitsWithout(r, cards, candidates) {
+	if !l.fitsWithout(r.want(), len(r.leases), cards, candidates) {
 		return nil, false
 	}
 	mustGo = candidates
 	for _, le := range candidates {
-		if fewer := slices.DeleteFunc(slices.Clone(mustGo), func(other *lease) bool { return other == le }); l.fitsWithout(r, cards, fewer) {
+		if fewer := slices.DeleteFunc(slices.Clone(mustGo), func(other *lease) bool { return other == le }); l.fitsWithout(r.want(), len(r.leases), cards, fewer) {
 			mustGo = fewer
 		}
 	}

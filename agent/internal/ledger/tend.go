@@ -9,7 +9,7 @@ import (
 
 // How often a card is looked at when nothing else asks for it.
 const (
-	fullLookInterval    = 10 * time.Second // at its instances too, which takes some forty calls to the driver
+	fullLookInterval    = 10 * time.Second // at its instances too, which takes several calls to the driver for each
 	restingLookInterval = 2 * time.Second
 	watchLookInterval   = 400 * time.Millisecond // for the watchdog, which has two seconds
 	closeLookInterval   = 200 * time.Millisecond // while processes are being ended

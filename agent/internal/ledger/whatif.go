@@ -15,13 +15,14 @@ func (l *Ledger) without(cards []*card, leases []*lease) rooms {
 	return l.roomsOf(cards, func(le *lease) bool { return !le.ending() && !gone[le] })
 }
 
-func (l *Ledger) fitsWithout(r *request, cards []*card, gone []*lease) bool {
-	return l.without(cards, gone).hold(r.want(), len(r.leases))
+// fitsWithout reports whether that many leases of the request would fit on the cards once those are gone.
+func (l *Ledger) fitsWithout(w want, count int, cards []*card, gone []*lease) bool {
+	return l.without(cards, gone).hold(w, count)
 }
 
 // shortestRun returns the first of the leases, as few as must go for that many leases of the request to fit.
 func (l *Ledger) shortestRun(w want, count int, cards []*card, leases []*lease) (run []*lease, enough bool) {
-	fits := func(gone int) bool { return l.without(cards, leases[:gone]).hold(w, count) }
+	fits := func(gone int) bool { return l.fitsWithout(w, count, cards, leases[:gone]) }
 	if !fits(len(leases)) {
 		return nil, false
 	}

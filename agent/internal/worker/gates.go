@@ -77,7 +77,7 @@ func writeMarker(path string, content []byte) error {
 }
 
 // saveGates keeps the marker, which is a series of JSON lists. A request waits for
-// an addition, so that is appended, which takes a tenth of the time of a new file.
+// an addition, so that is appended, which is quicker than a new file.
 func (w *Worker) saveGates(added []devnode.Capability, shrunk bool) error {
 	path := w.marker("gates")
 	if w.gateFile == nil && len(added) > 0 && len(added) == len(w.gates) { // there is no older entry to lose
