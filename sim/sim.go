@@ -6,12 +6,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -41,6 +43,8 @@ func Main(argv []string) int {
 		run = func() error { return mps.Control(argv[1:]) }
 	case mps.ServerProgram:
 		run = mps.Server
+	case host.DisplayServer:
+		time.Sleep(math.MaxInt64)
 	}
 	if slices.Contains(host.StandIns, name) {
 		run = func() error { return standIn(append([]string{name}, argv[1:]...)) }
@@ -95,7 +99,8 @@ func hostCommand(status *int) *cobra.Command {
 	flags := command.Flags()
 	flags.SetInterspersed(false)
 	flags.StringVar(&cards, "gpus", "1xA100-80GB", "the cards, such as 8xA100-80GB,1xL4; or none")
-	flags.StringVar(&options.Driver, "driver", "580", "580, 615 or none")
+	flags.StringVar(&options.Driver, "driver", "580", "535, 550, 580, 615 or none; or a whole version, such as 535.54.03")
+	flags.StringVar((*string)(&options.Cgroups), "cgroups", "v2", "v1, v2, or dmem: v2 on Linux 6.14 or later")
 	flags.StringVar(&options.Cloud, "cloud", "", "aws, azure or vultr")
 	flags.StringVar(&delays, "delays", "none", "none, or real: 200ms to create an instance and 1s to destroy one")
 	flags.BoolVar(&options.Delays.Serial, "serial", false, "with real delays, the driver works on one card at a time")
@@ -124,6 +129,9 @@ func workCommand() *cobra.Command {
 	command.Flags().IntVar(&job.Busy, "busy", 0, "the `percent` of the time that it computes")
 	command.Flags().DurationVar(&job.Duration, "for", 0, "how long it runs (default: until it is signalled)")
 	command.Flags().BoolVar(&job.Stubborn, "ignore-term", false, "ignore SIGTERM, and live on after an MPS error")
+	command.Flags().BoolVar(&job.Graphics, "graphics", false, "only draw, as a desktop program does")
+	command.Flags().BoolVar(&job.ForParent, "for-parent", false, "hold the memory for the parent process, until standard input ends")
+	_ = command.Flags().MarkHidden("for-parent") // it is how the stand-in libcuda allocates
 	return command
 }
 

@@ -52,6 +52,8 @@ type Open struct {
 	MemoryMiB            int
 	Busy                 int
 	MPSClient, MPSServer bool
+	Graphics             bool
+	ForParent            bool // the context is the caller's parent's
 }
 
 // Device is one visible device.
@@ -59,6 +61,7 @@ type Device struct {
 	UUID          string
 	Nodes         []string
 	SingleUserMPS bool
+	OtherMPSv3    bool
 }
 
 // Response answers a Request.
@@ -91,7 +94,8 @@ func Dial() (*Conn, error) {
 	if root := os.Getenv("FRACGPU_ROOT"); root != "" {
 		addresses = append(addresses, filepath.Join(root, SocketPath))
 	}
-	addresses = append(addresses, filepath.Join(os.Args[0], "../../..", SocketPath)) // run as <root>/usr/bin/NAME
+	// A stand-in is run as <root>/usr/bin/NAME or as <root>/bin/NAME.
+	addresses = append(addresses, filepath.Join(os.Args[0], "../../..", SocketPath), filepath.Join(os.Args[0], "../..", SocketPath))
 	for _, ancestor := range proc.Lineage(os.Getppid()) {
 		addresses = append(addresses, AbstractAddress(ancestor.PID))
 	}

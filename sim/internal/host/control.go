@@ -22,7 +22,7 @@ func (h *host) serveControl(listener net.Listener) {
 
 // visitor is one program that is connected to the host.
 type visitor struct {
-	process  proc.ID
+	process  proc.Info
 	root     bool
 	contexts []*machine.Context
 }
@@ -34,7 +34,7 @@ func (h *host) converse(raw net.Conn) {
 		return
 	}
 	info, _ := proc.Find(int(peer.Pid))
-	v := &visitor{process: info.ID, root: peer.Uid == 0 || int(peer.Uid) == os.Getuid()}
+	v := &visitor{process: info, root: peer.Uid == 0 || int(peer.Uid) == os.Getuid()}
 	defer func() {
 		h.Lock()
 		defer h.Unlock()
@@ -72,7 +72,9 @@ func (h *host) answer(v *visitor, request control.Request) (response control.Res
 		response.State = &state
 	case request.Visible != nil:
 		for _, device := range h.Visible(request.Visible.Variable) {
-			response.Devices = append(response.Devices, control.Device{UUID: device.UUID(), Nodes: device.Nodes(), SingleUserMPS: device.Card.Faults.SingleUserMPS})
+			response.Devices = append(response.Devices, control.Device{
+				UUID: device.UUID(), Nodes: device.Nodes(), SingleUserMPS: device.Card.Faults.SingleUserMPS, OtherMPSv3: device.Card.Faults.OtherMPSv3,
+			})
 		}
 	case len(request.StandIn) > 0 && v.root:
 		return h.runStandIn(request.StandIn)
@@ -87,9 +89,13 @@ func (h *host) open(v *visitor, request control.Open) error {
 	if len(devices) == 0 {
 		return machine.ErrNoDevice
 	}
+	owner := v.process
+	if request.ForParent {
+		owner, _ = proc.Find(owner.Parent)
+	}
 	context := &machine.Context{
-		Device: devices[0], Process: v.process, MemoryMiB: request.MemoryMiB, Busy: request.Busy,
-		MPSClient: request.MPSClient, MPSServer: request.MPSServer,
+		Device: devices[0], Process: owner.ID, MemoryMiB: request.MemoryMiB, Busy: request.Busy,
+		MPSClient: request.MPSClient, MPSServer: request.MPSServer, Graphics: request.Graphics,
 	}
 	if err := context.Open(); err != nil {
 		return err

@@ -55,15 +55,24 @@ func faults() []fault {
 		}},
 		{usage: "reading NAME VALUE", help: "a sensor, such as temperature, power or sm-clock, shows that", onCard: setReading},
 		{usage: "error FUNCTION", help: "the next call of that NVML function fails", onCard: failNext},
-		{usage: "clear", help: "take those back", onCard: func(card *machine.Card, _ []string) error { card.Heal(); return nil }},
+		{usage: "answer FUNCTION CODE", help: "every call of it does nothing and returns that code; 3 is not supported", onCard: forceAnswer},
+		flag("shared-events", "the card's faults also reach those who watch other cards", func(f *machine.Faults) { f.SharedEvents = true }),
+		flag("unlisted", "the card failed to start, and the driver leaves it out until a reboot", func(f *machine.Faults) { f.Unlisted = true }),
+		{usage: "unplug", help: "PCI does not show the card either, also after a reboot", onCard: func(card *machine.Card, _ []string) error {
+			card.Faults.Unlisted, card.Faults.Unplugged = true, true
+			return card.WritePCI()
+		}},
+		{usage: "clear", help: "take those back", onCard: func(card *machine.Card, _ []string) error { card.Heal(); return card.WritePCI() }},
 
 		flag("single-user-mps", "the driver's MPS has no multi-user mode", func(f *machine.Faults) { f.SingleUserMPS = true }),
+		flag("other-mps-v3", "MPS v3 starts its server only for clients, writes Fault for FAULT, and refuses _ in names", func(f *machine.Faults) { f.OtherMPSv3 = true }),
 		{usage: "mps-kill", help: "the MPS control daemon dies", onCard: signalMPS(syscall.SIGKILL)},
 		{usage: "mps-hang", help: "it stops answering", onCard: signalMPS(syscall.SIGSTOP)},
 		{usage: "mps-fault", help: "one of its clients has a fatal fault", onCard: signalMPS(syscall.SIGUSR1)},
 
 		{usage: "instance PROFILE", help: "another tool turns MIG on and creates an instance", onCard: createInstance},
 		{usage: "destroy-instances", help: "another tool destroys the card's idle instances", onCard: destroyInstances},
+		{usage: "desktop", help: "a display server draws on every card, with 4 MiB", onHost: func(h *host, _ []string) error { return h.startDesktop() }},
 		{usage: "plug CARD", help: "a card appears", onHost: plug},
 		{usage: "load-driver", help: "someone installs and loads a driver", onHost: func(h *host, _ []string) error {
 			h.Lock()
@@ -157,14 +166,68 @@ func setReading(card *machine.Card, args []string) error {
 	return nil
 }
 
+func checkFunction(name string) error {
+	if !shim.Knows(name) {
+		return fmt.Errorf("%q is not a simulated NVML function that takes a handle", name)
+	}
+	return nil
+}
+
 func failNext(card *machine.Card, args []string) error {
-	if !shim.Knows(args[0]) {
-		return fmt.Errorf("%q is not a simulated NVML function that takes a handle", args[0])
+	if err := checkFunction(args[0]); err != nil {
+		return err
 	}
 	if card.Faults.Failures == nil {
 		card.Faults.Failures = map[string]int{}
 	}
 	card.Faults.Failures[args[0]]++
+	return nil
+}
+
+func forceAnswer(card *machine.Card, args []string) error {
+	if err := checkFunction(args[0]); err != nil {
+		return err
+	}
+	code, err := strconv.ParseUint(args[1], 10, 16)
+	if err != nil {
+		return fmt.Errorf("%q is not the number of an NVML return code", args[1])
+	}
+	if card.Faults.Answers == nil {
+		card.Faults.Answers = map[string]machine.Code{}
+	}
+	card.Faults.Answers[args[0]] = machine.Code(code)
+	return nil
+}
+
+// DisplayServer is the name under which fracgpu-sim does nothing until it is signalled.
+const DisplayServer = "Xorg"
+
+func (h *host) startDesktop() error {
+	const path, memoryMiB = "sim/" + DisplayServer, 4
+	if err := h.link(path); err != nil {
+		return err
+	}
+	server, err := h.children.start([]string{h.Path(path)}, h.env, nil, true)
+	if err != nil {
+		return err
+	}
+	h.Lock()
+	defer h.Unlock()
+	for _, card := range h.Listed() {
+		if card.MIGEnabled {
+			continue // an ordinary instance cannot draw
+		}
+		context := &machine.Context{Device: machine.Device{Card: card}, Process: server.ID, MemoryMiB: memoryMiB, Graphics: true}
+		if err := context.Open(); err != nil {
+			return err
+		}
+		go func() {
+			<-server.done
+			h.Lock()
+			defer h.Unlock()
+			context.Close()
+		}()
+	}
 	return nil
 }
 
@@ -177,7 +240,7 @@ func createInstance(card *machine.Card, args []string) error {
 	if i < 0 {
 		return fmt.Errorf("GPU %d has no profile %s", card.Index, name)
 	}
-	card.SetMIG(true)
+	card.SetMIG(true, func() machine.Code { return machine.Success })
 	in, code := card.CreateInstance(card.MIG[i], card.DriverChoice(card.MIG[i]), card.MIG[i].Size)
 	for enum := 8; code == machine.Success && enum >= 0 && len(in.Computes) == 0; enum-- {
 		if profile, known := in.ComputeProfile(enum); known == machine.Success && profile.Slices == name.Slices {

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/fracgpu/fracgpu/sim/internal/bucket"
@@ -19,10 +20,11 @@ type system struct {
 	builtFor  []string // kernels
 	downloads string   // how they go wrong
 	installer string   // how it goes wrong
+	image     string   // the distribution, where it is not Ubuntu
 }
 
 // StandIns are the programs that are links to fracgpu-sim, and that the host answers for.
-var StandIns = []string{"modprobe", "apt-get", "dnf", "dkms", "nvidia-gridd", "nvidia-smi", bucket.InstallerProgram}
+var StandIns = []string{"modprobe", "nvidia-modprobe", "apt-get", "dnf", "dkms", "nvidia-gridd", "nvidia-smi", bucket.InstallerProgram}
 
 var clouds = []string{"", "aws", "azure", "vultr"}
 
@@ -84,7 +86,13 @@ func (h *host) runStandIn(argv []string) (response control.Response, err error) 
 	case "apt-get", "dnf":
 		err = h.installPackages(args)
 	case "nvidia-smi":
+		if len(args) == 3 && args[0] == "--gpu-reset" && args[1] == "-i" {
+			return response, h.resetCard(args[2])
+		}
 		response.Output, err = h.queryCards(args)
+	case "nvidia-modprobe":
+		h.UVMLoaded = h.UVMLoaded || slices.Contains(args, "-u")
+		err = h.WriteTree()
 	case "dkms":
 		err = h.buildModule()
 	case "modprobe":
@@ -102,36 +110,80 @@ func (h *host) runStandIn(argv []string) (response control.Response, err error) 
 	return response, err
 }
 
-// queryCards is the one form of nvidia-smi that the simulator knows.
+func (h *host) resetCard(name string) error {
+	for index, card := range h.Listed() {
+		if name == card.UUID || name == card.BusID() || name == strconv.Itoa(index) {
+			return card.Reset()
+		}
+	}
+	return errors.New("no devices were found")
+}
+
+// queryCards is the one query of nvidia-smi that the simulator knows.
 func (h *host) queryCards(args []string) (output string, err error) {
 	if !slices.Equal(args, []string{"--query-gpu=uuid,name,memory.total,temperature.gpu", "--format=csv,noheader,nounits"}) {
 		return "", errors.New("the simulator has only --query-gpu=uuid,name,memory.total,temperature.gpu --format=csv,noheader,nounits")
 	}
-	for _, card := range h.Cards {
-		temperature := fmt.Sprint(card.Reading("temperature"))
+	for _, card := range h.Listed() {
+		memory, temperature := fmt.Sprint(card.MemoryMiB), fmt.Sprint(card.Reading("temperature"))
+		if card.UnifiedMemory {
+			memory = "[N/A]"
+		}
 		if card.VGPU {
 			temperature = "[N/A]"
 		}
-		output += fmt.Sprintf("%s, %s, %d, %s\n", card.UUID, card.Name, card.MemoryMiB, temperature)
+		output += fmt.Sprintf("%s, %s, %s, %s\n", card.UUID, card.Name, memory, temperature)
 	}
 	return output, nil
 }
 
+// images are the other distributions, with the names that they give to the packages of their kernel.
+var images = map[string]struct{ kernel, headers, extraModules string }{
+	"al2023": {"6.12.40-63.114.amzn2023.x86_64", "kernel6.12-devel-", "kernel6.12-modules-extra-"},
+	"rhel8":  {"4.18.0-553.el8_10.x86_64", "kernel-devel-", "kernel-modules-extra-"},
+}
+
+// installPackages installs all or nothing, as apt and dnf do.
 func (h *host) installPackages(args []string) error {
-	var errs []error
+	headers, extraModules := []string{"linux-headers-" + h.kernel, "kernel-devel-" + h.kernel}, "linux-modules-extra-"+h.kernel
+	if image, other := images[h.image]; other {
+		headers, extraModules = []string{image.headers + h.kernel}, image.extraModules+h.kernel
+	}
+	var programs, folders []string
 	for _, name := range args {
-		switch name {
-		case "gcc", "make", "dkms":
-			errs = append(errs, h.link("bin/"+name)) // off PATH, where they would hide the real ones
-		case "linux-headers-" + h.kernel, "kernel-devel-" + h.kernel:
-			errs = append(errs, os.MkdirAll(h.Path("lib/modules/"+h.kernel+"/build"), 0o755))
+		switch {
+		case name == "update" || name == "install" || strings.HasPrefix(name, "-") || strings.Contains(name, "="):
+		case name == "gcc" || name == "make" || (name == "dkms" && h.image != "rhel8"): // there it is only in EPEL
+			programs = append(programs, "bin/"+name) // off PATH, where they would hide the real ones
+		case slices.Contains(headers, name):
+			folders = append(folders, "build")
+		case name == extraModules:
+			folders = append(folders, "kernel/drivers/gpu/drm")
+		default:
+			return fmt.Errorf("there is no package %s", name)
 		}
+	}
+	var errs []error
+	for _, program := range programs {
+		errs = append(errs, h.link(program))
+	}
+	for _, folder := range folders {
+		errs = append(errs, os.MkdirAll(h.Path("lib/modules/"+h.kernel+"/"+folder), 0o755))
 	}
 	return errors.Join(errs...)
 }
 
+func (h *host) changeImage(name string) error {
+	image, known := images[name]
+	if !known {
+		return fmt.Errorf("%q is not al2023 or rhel8", name)
+	}
+	h.image, h.kernel = name, image.kernel
+	return errors.Join(os.RemoveAll(h.Path("bin/apt-get")), h.link("bin/dnf"), h.showSystem())
+}
+
 func (h *host) buildModule() error {
-	for _, needed := range []string{"bin/gcc", "bin/make", "bin/dkms", "lib/modules/" + h.kernel + "/build"} {
+	for _, needed := range []string{"bin/gcc", "bin/make", "lib/modules/" + h.kernel + "/build"} {
 		if !h.has(needed) {
 			return fmt.Errorf("ERROR: cannot build the kernel module without /%s", needed)
 		}
@@ -146,6 +198,12 @@ func (h *host) install(args []string) error {
 		return errors.New("ERROR: there is no terminal to ask questions on")
 	case h.has("sys/module/nouveau"):
 		return errors.New("ERROR: the nouveau kernel driver is in use")
+	case slices.Contains(args, "--dkms") && !h.has("bin/dkms"):
+		return errors.New("ERROR: dkms was not found")
+	case args[0] < "560" && slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--kernel-module-type") }):
+		return errors.New("ERROR: unrecognized option: --kernel-module-type")
+	case !slices.Contains(args, "--no-drm") && !h.has("lib/modules/"+h.kernel+"/kernel/drivers/gpu/drm"):
+		return errors.New("ERROR: Unable to load the kernel module 'nvidia-drm.ko'") // a stock cloud image has no DRM modules
 	case h.installer == "fail":
 		return errors.New("ERROR: the kernel module failed to build")
 	}
@@ -191,6 +249,15 @@ func systemFaults() []fault {
 		}),
 		onSystem("installer HOW", "the driver's installer will fail, hang or be ok", func(h *host, args []string) error {
 			return choice(&h.installer, args[0], "fail", "hang")
+		}),
+		onSystem("image NAME", "the host is al2023 or rhel8, with dnf and that kernel", func(h *host, args []string) error { return h.changeImage(args[0]) }),
+		onSystem("drm", "nvidia_drm is loaded until the next reboot, and keeps cards from being reset", func(h *host, _ []string) error {
+			h.DRMLoaded = true
+			return h.WriteTree()
+		}),
+		onSystem("no-uvm", "nvidia_uvm is not loaded until something runs nvidia-modprobe", func(h *host, _ []string) error {
+			h.UVMLoaded = false
+			return h.WriteTree()
 		}),
 		onSystem("nouveau", "nouveau is loaded until the next reboot", func(h *host, _ []string) error {
 			return h.Write("sys/module/nouveau/refcnt", "1\n", 0o444)

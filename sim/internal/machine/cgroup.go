@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -13,6 +14,41 @@ import (
 )
 
 const cgroupMount = "sys/fs/cgroup"
+
+// Cgroups is the kind of cgroup tree that the host has booted with.
+type Cgroups string
+
+// The kinds.
+const (
+	CgroupsV1   Cgroups = "v1"
+	CgroupsV2   Cgroups = "v2"
+	CgroupsDmem Cgroups = "dmem" // v2 on Linux 6.14 or later, where the driver's limits are the dmem controller's
+)
+
+func (m *Machine) mountCgroups() error {
+	switch m.Cgroups {
+	case CgroupsV1:
+		return errors.Join(m.Write(cgroupMount+"/memory/tasks", "", 0o644), m.Write(cgroupMount+"/systemd/tasks", "", 0o644))
+	case CgroupsDmem:
+		return m.Write(cgroupMount+"/cgroup.controllers", "memory pids dmem\n", 0o444)
+	}
+	return m.Write(cgroupMount+"/cgroup.controllers", "memory pids\n", 0o444)
+}
+
+// CanLimit reports whether the driver finds the files of a cgroup's limits.
+// Under dmem they exist only where every ancestor has enabled that controller for its children.
+func (m *Machine) CanLimit(cgroup string) bool {
+	if m.Cgroups != CgroupsDmem {
+		return m.Cgroups == CgroupsV2
+	}
+	for dir := filepath.Dir(cgroup); strings.HasPrefix(dir, m.Path(cgroupMount)); dir = filepath.Dir(dir) {
+		enabled, _ := os.ReadFile(filepath.Join(dir, "cgroup.subtree_control"))
+		if !strings.Contains(string(enabled), "dmem") {
+			return false
+		}
+	}
+	return true
+}
 
 // CgroupLimit is the driver's limit on one cgroup's use of a card, in bytes.
 type CgroupLimit struct{ Soft, Hard uint64 }

@@ -29,6 +29,7 @@ type Context struct {
 	MemoryMiB            int
 	Busy                 int // percent
 	MPSClient, MPSServer bool
+	Graphics             bool // it only draws
 }
 
 // UUID returns the device's UUID.
@@ -46,7 +47,7 @@ func (m *Machine) Visible(variable *string) []Device {
 		return nil
 	}
 	if variable == nil {
-		for _, card := range m.Cards {
+		for _, card := range m.Listed() {
 			devices = append(devices, card.devices()...)
 		}
 		return devices
@@ -62,8 +63,8 @@ func (m *Machine) Visible(variable *string) []Device {
 }
 
 func (m *Machine) named(entry string) []Device {
-	for _, card := range m.Cards {
-		if entry == strconv.Itoa(card.Index) || (len(entry) > len("GPU-") && strings.HasPrefix(card.UUID, entry)) {
+	for index, card := range m.Listed() {
+		if entry == strconv.Itoa(index) || (len(entry) > len("GPU-") && strings.HasPrefix(card.UUID, entry)) {
 			return card.devices()
 		}
 		if i := slices.IndexFunc(card.devices(), func(d Device) bool { return d.UUID() == entry }); i >= 0 {
@@ -103,8 +104,9 @@ func (d Device) Memory() (totalMiB, reservedMiB, usedMiB int) {
 
 // Open creates a context and allocates its memory.
 func (c *Context) Open() error {
-	// To the card, all of a server's clients are that one server.
-	if c.Card.Exclusive && !c.MPSClient && len(c.Card.Contexts) > 0 {
+	// To the card, all of a server's clients are that one server. The compute mode does not concern graphics.
+	computes := func(other *Context) bool { return !other.Graphics }
+	if c.Card.Exclusive && !c.MPSClient && !c.Graphics && slices.ContainsFunc(c.Card.Contexts, computes) {
 		return ErrBusy
 	}
 	for cgroup, limit := range c.Card.CgroupLimits {

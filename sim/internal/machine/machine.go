@@ -5,8 +5,12 @@ package machine
 import (
 	"crypto/rand"
 	"fmt"
+	"slices"
+	"strconv"
+	"strings"
 	"sync"
 
+	"github.com/fracgpu/fracgpu/internal/proc"
 	"github.com/fracgpu/fracgpu/sim/internal/spec"
 )
 
@@ -42,6 +46,9 @@ type Machine struct {
 	Cards                    []*Card
 	Calls                    map[string]int
 	Objects                  map[uint64]*Object
+	Clients                  map[int]int // by pid: how many times it has initialised NVML and not shut it down
+	Cgroups                  Cgroups
+	UVMLoaded, DRMLoaded     bool // the kernel modules nvidia_uvm and nvidia_drm
 	serial                   uint32
 }
 
@@ -53,6 +60,7 @@ type Card struct {
 	UUID     string
 	Minor    int
 	NUMANode int
+	Resets   uint32 // a handle from before the last reset is refused
 
 	MIGEnabled, MIGPending bool
 	Exclusive              bool // compute mode EXCLUSIVE_PROCESS
@@ -65,24 +73,41 @@ type Card struct {
 // Faults are what has been injected into a card.
 type Faults struct {
 	Lost           bool
+	Unlisted       bool          // it failed to start, so the driver leaves it out
+	Unplugged      bool          // PCI does not show it either
 	Hang           chan struct{} // closed when the hang is over
 	InUse          bool          // a monitoring agent holds the card
 	ResetRequired  bool          // a VM that cannot reset it
 	LeakedHandle   bool          // GPU instances cannot be destroyed
 	Display        bool
 	HiddenProfiles bool // an old driver, which lists profiles only with MIG on
-	SingleUserMPS  bool // an old driver, whose MPS has no multi-user mode
+	SingleUserMPS  bool // its MPS has no multi-user mode, whatever the driver's version
+	OtherMPSv3     bool // MPS v3 behaves in the other way wherever the sources disagree
+	SharedEvents   bool // its faults also reach the event sets of other cards
 	Readings       map[string]int
-	Failures       map[string]int // how many more calls of a function fail
+	Failures       map[string]int  // how many more calls of a function fail
+	Answers        map[string]Code // what every call of a function answers, without doing anything
 }
 
-// New returns a booted host whose files lie under root.
-func New(root, driver string, models []*spec.Card) (*Machine, error) {
-	m := &Machine{Root: root, Driver: driver, Calls: map[string]int{}, Objects: map[uint64]*Object{}}
+// New returns a booted host, without a driver, whose files lie under root.
+func New(root string, cgroups Cgroups, models []*spec.Card) (*Machine, error) {
+	m := &Machine{Root: root, Cgroups: cgroups, Calls: map[string]int{}, Objects: map[uint64]*Object{}, Clients: map[int]int{}}
 	for i, model := range models {
 		m.Plug(model).NUMANode = 2 * i / max(len(models), 2)
 	}
 	return m, m.boot()
+}
+
+// Listed returns the cards that the driver has started. NVML's indexes count these.
+func (m *Machine) Listed() []*Card {
+	return slices.DeleteFunc(slices.Clone(m.Cards), func(card *Card) bool { return card.Faults.Unlisted })
+}
+
+// Branch returns the first number of the driver's version, or 0.
+func (m *Machine) Branch() int {
+	first, _, _ := strings.Cut(m.Driver, ".")
+	branch, _ := strconv.Atoi(first)
+	return branch
 }
 
 // Plug adds a card. Call WriteTree afterwards.
@@ -95,6 +120,10 @@ func (m *Machine) Plug(model *spec.Card) *Card {
 func newUUID() string {
 	var b [16]byte
 	_, _ = rand.Read(b[:])
+	return formatUUID(b)
+}
+
+func formatUUID(b [16]byte) string {
 	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
 }
 
@@ -138,9 +167,34 @@ func (m *Machine) Reboot() error {
 		card.MIGEnabled = card.MIGPending && card.Architecture < spec.Hopper
 		card.MIGPending, card.Exclusive = card.MIGEnabled, false
 		card.Instances, card.Contexts, card.CgroupLimits = nil, nil, nil
-		lasting := Faults{ResetRequired: card.Faults.ResetRequired, HiddenProfiles: card.Faults.HiddenProfiles, Display: card.Faults.Display}
+		lasting := Faults{
+			ResetRequired: card.Faults.ResetRequired, HiddenProfiles: card.Faults.HiddenProfiles, Display: card.Faults.Display,
+			Unplugged: card.Faults.Unplugged, Unlisted: card.Faults.Unplugged,
+		}
 		card.Heal()
 		card.Faults = lasting
 	}
 	return m.boot()
+}
+
+// Reset does what `nvidia-smi --gpu-reset` does. Every client of the driver must be gone, those that only monitor too.
+func (c *Card) Reset() error {
+	for pid, sessions := range c.machine.Clients {
+		if _, err := proc.Find(pid); err == nil && sessions > 0 {
+			return fmt.Errorf("GPU %s is currently in use by another process", c.BusID())
+		}
+	}
+	switch {
+	case c.Faults.InUse || c.Faults.Display || c.machine.DRMLoaded || len(c.Contexts) > 0:
+		return fmt.Errorf("GPU %s is currently in use by another process", c.BusID())
+	case c.Faults.Lost || c.Faults.ResetRequired || c.VGPU:
+		return fmt.Errorf("resetting GPU %s is not supported", c.BusID())
+	}
+	for _, in := range c.Instances {
+		c.machine.removeCapability(in.capability())
+	}
+	c.Resets++
+	c.MIGEnabled, c.Exclusive, c.Instances = c.MIGPending, false, nil
+	c.Faults.Readings, c.Faults.LeakedHandle = nil, false
+	return nil
 }

@@ -1,6 +1,8 @@
 package machine
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"slices"
 
 	"github.com/fracgpu/fracgpu/sim/internal/spec"
@@ -29,18 +31,26 @@ type Compute struct {
 type ComputeProfile struct{ ID, Slices, Max, SMs int }
 
 // SetMIG asks for a mode. The second code says whether it took effect; if not, it is pending.
-func (c *Card) SetMIG(on bool) (result, activation Code) {
+// An Ampere card changes mode through a reset, which is made by calling reset.
+func (c *Card) SetMIG(on bool, reset func() Code) (result, activation Code) {
 	if len(c.MIG) == 0 {
 		return NotSupported, NotSupported
 	}
 	c.MIGPending = on
+	needsReset := c.Architecture < spec.Hopper
 	switch {
 	case c.MIGEnabled == on:
 		return Success, Success
 	case c.Faults.InUse || c.Faults.Display || len(c.Contexts) > 0 || len(c.Instances) > 0:
 		return Success, InUse
-	case c.Faults.ResetRequired && c.Architecture < spec.Hopper:
+	case needsReset && c.machine.DRMLoaded:
+		return Success, InUse
+	case needsReset && c.Faults.ResetRequired:
 		return Success, ResetRequired
+	case needsReset:
+		if code := reset(); code != Success {
+			return Success, code
+		}
 	}
 	c.MIGEnabled, c.Exclusive = on, false
 	return Success, Success
@@ -137,10 +147,13 @@ func (in *Instance) CreateCompute(profile ComputeProfile) (*Compute, Code) {
 	if used > in.Profile.Name.Slices {
 		return nil, InsufficientResources
 	}
-	compute := &Compute{Instance: in, Serial: in.Card.machine.nextSerial(), Profile: profile, UUID: "MIG-" + newUUID()}
+	compute := &Compute{Instance: in, Serial: in.Card.machine.nextSerial(), Profile: profile}
 	for slices.ContainsFunc(in.Computes, func(other *Compute) bool { return other.ID == compute.ID }) {
 		compute.ID++
 	}
+	// The driver hashes the card, the place and the engine, so an instance that is made again has its old UUID.
+	hash := sha256.Sum256(fmt.Appendln(nil, in.Card.UUID, in.Start, in.Profile.Size, compute.ID))
+	compute.UUID = "MIG-" + formatUUID([16]byte(hash[:16]))
 	if err := in.Card.machine.writeCapability(compute.capability()); err != nil {
 		return nil, OperatingSystem
 	}

@@ -24,6 +24,9 @@ type CardState struct {
 	Instances   []InstanceState `json:"instances"`
 	Processes   []ProcessState  `json:"processes"`
 	MPSServers  []ProcessState  `json:"mps_servers"`
+	Resets      int             `json:"resets"`
+	// GuaranteedMiB sums the soft limits of cgroups, those that were removed with theirs still set included.
+	GuaranteedMiB int `json:"guaranteed_mib"`
 }
 
 // InstanceState is one GPU instance of a State.
@@ -41,6 +44,8 @@ type ProcessState struct {
 	MemoryMiB int    `json:"memory_mib"`
 	Device    string `json:"device"`
 	MPS       bool   `json:"mps"`
+	Graphics  bool   `json:"graphics"`
+	UID       int    `json:"uid"`
 }
 
 // State takes a snapshot.
@@ -56,6 +61,10 @@ func (c *Card) state() CardState {
 	state := CardState{
 		Index: c.Index, UUID: c.UUID, Name: c.Name, MIGEnabled: c.MIGEnabled, MIGPending: c.MIGPending,
 		ComputeMode: "default", Instances: []InstanceState{}, Processes: []ProcessState{}, MPSServers: []ProcessState{},
+	}
+	state.Resets = int(c.Resets)
+	for _, limit := range c.CgroupLimits {
+		state.GuaranteedMiB += int(limit.Soft >> 20)
 	}
 	if c.Exclusive {
 		state.ComputeMode = "exclusive_process"
@@ -74,7 +83,10 @@ func (c *Card) state() CardState {
 		if context.MPSServer {
 			list = &state.MPSServers
 		}
-		*list = append(*list, ProcessState{PID: context.Process.PID, MemoryMiB: context.MemoryMiB, Device: context.UUID(), MPS: context.MPSClient})
+		uid, _ := context.Process.UID()
+		*list = append(*list, ProcessState{
+			PID: context.Process.PID, UID: uid, MemoryMiB: context.MemoryMiB, Device: context.UUID(), MPS: context.MPSClient, Graphics: context.Graphics,
+		})
 	}
 	return state
 }

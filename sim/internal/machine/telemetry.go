@@ -89,7 +89,8 @@ func (m *Machine) Allocate() uint64 {
 // Raise gives an event to each set that watches the card now.
 func (c *Card) Raise(kind uint64, xid, instance int) {
 	for _, set := range c.machine.Objects {
-		if slices.Contains(set.Watched, c) && set.Mask&kind != 0 && len(set.Events) < 1024 {
+		watches := slices.Contains(set.Watched, c) || c.Faults.SharedEvents
+		if watches && set.Mask&kind != 0 && len(set.Events) < 1024 {
 			set.Events = append(set.Events, Event{c, kind, xid, instance})
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
 // Path returns where a path of the simulated host really is.
@@ -23,37 +24,107 @@ func (m *Machine) Write(path, content string, mode fs.FileMode) error {
 
 // boot lays out afresh what does not survive a reboot.
 func (m *Machine) boot() error {
-	for _, dir := range []string{"dev", "proc", "sys", "run/cdi", "run/fracgpu/mps", "run/fracgpu/cards"} {
+	for _, dir := range []string{"dev", "proc", "sys", "run/cdi", "run/fracgpu/mps", "run/fracgpu/cards", "run/fracgpu/stopped-units"} {
 		if err := os.RemoveAll(m.Path(dir)); err != nil {
 			return err
 		}
 	}
-	return errors.Join(m.Write("proc/sys/kernel/random/boot_id", newUUID()+"\n", 0o444),
-		m.Write(cgroupMount+"/cgroup.controllers", "memory pids\n", 0o444), m.WriteTree())
+	m.UVMLoaded, m.DRMLoaded = true, false
+	return errors.Join(m.Write("proc/sys/kernel/random/boot_id", newUUID()+"\n", 0o444), m.mountCgroups(), m.WriteTree())
 }
 
 // WriteTree shows the cards in /sys and, once a driver is loaded, in /dev and /proc.
 func (m *Machine) WriteTree() error {
 	var errs []error
-	write := func(path, content string, mode fs.FileMode) { errs = append(errs, m.Write(path, content, mode)) }
+	hostMemoryMiB := 512 << 10
 	for _, card := range m.Cards {
-		dir := fmt.Sprintf("sys/bus/pci/devices/0000:%02x:00.0/", card.Bus())
-		write(dir+"vendor", "0x10de\n", 0o444)
-		write(dir+"device", fmt.Sprintf("0x%04x\n", card.PCIDevice), 0o444)
-		write(dir+"subsystem_vendor", "0x10de\n", 0o444)
-		write(dir+"subsystem_device", fmt.Sprintf("0x%04x\n", card.PCISubsystem), 0o444)
-		write(dir+"class", "0x030200\n", 0o444)
-		write(dir+"numa_node", fmt.Sprintln(card.NUMANode), 0o444)
-		if m.Driver != "" {
-			write(card.node(), "", 0o666)
+		errs = append(errs, card.WritePCI())
+		if card.UnifiedMemory {
+			hostMemoryMiB = card.MemoryMiB
 		}
 	}
+	errs = append(errs, m.Write("proc/meminfo", fmt.Sprintf("MemTotal: %d kB\n", hostMemoryMiB<<10), 0o444))
+	return errors.Join(append(errs, m.writeDriver())...)
+}
+
+func (c *Card) address() string { return fmt.Sprintf("0000:%02x:00.0", c.Bus()) }
+
+// ResetFile is what NVML writes to in order to reset the card.
+func (c *Card) ResetFile() string {
+	return c.machine.Path("sys/bus/pci/devices/" + c.address() + "/reset")
+}
+
+// WritePCI lays the card out as sysfs does: its files are under /sys/devices, and the bus has a link to them.
+func (c *Card) WritePCI() error {
+	m := c.machine
+	dir, link := "sys/devices/pci0000:00/"+c.address(), "sys/bus/pci/devices/"+c.address()
+	if c.Faults.Unplugged {
+		return errors.Join(os.RemoveAll(m.Path(link)), os.RemoveAll(m.Path(dir)))
+	}
+	const registersSize, unusedResource = 16 << 20, "0x0000000000000000 0x0000000000000000 0x0000000000000000\n"
+	registers := 0x90000000 + c.Index*registersSize
+	files := map[string]string{
+		"vendor": "0x10de\n", "device": fmt.Sprintf("0x%04x\n", c.PCIDevice),
+		"subsystem_vendor": "0x10de\n", "subsystem_device": fmt.Sprintf("0x%04x\n", c.PCISubsystem),
+		"class": "0x030200\n", "numa_node": fmt.Sprintln(c.NUMANode),
+		"resource": fmt.Sprintf("0x%016x 0x%016x 0x%016x\n", registers, registers+registersSize-1, 0x40200) + strings.Repeat(unusedResource, 12),
+	}
+	errs := []error{m.Write(dir+"/reset", "", 0o200), m.symlink(dir, link)}
 	if m.Driver != "" {
-		for _, node := range []string{"nvidiactl", "nvidia-uvm", "nvidia-uvm-tools"} {
-			write("dev/"+node, "", 0o666)
+		errs = append(errs, m.Write("sys/bus/pci/drivers/nvidia/unbind", "", 0o200), m.symlink("sys/bus/pci/drivers/nvidia", dir+"/driver"))
+	}
+	if m.DRMLoaded {
+		for name, minor := range map[string]int{fmt.Sprint("card", c.Index): c.Index, fmt.Sprint("renderD", 128+c.Index): 128 + c.Index} {
+			files["drm/"+name+"/dev"] = fmt.Sprintf("226:%d\n", minor)
+			errs = append(errs, m.Write("dev/dri/"+name, "", 0o666))
 		}
-		write("proc/devices", "Character devices:\n195 nvidia\n508 nvidia-uvm\n511 nvidia-caps\n", 0o444)
-		write("proc/driver/nvidia/version", "NVRM version: NVIDIA UNIX x86_64 Kernel Module  "+m.Driver+"\n", 0o444)
+	}
+	for name, content := range files {
+		errs = append(errs, m.Write(dir+"/"+name, content, 0o444))
+	}
+	return errors.Join(errs...)
+}
+
+func (m *Machine) symlink(target, link string) error {
+	if err := os.MkdirAll(filepath.Dir(m.Path(link)), 0o755); err != nil {
+		return err
+	}
+	_ = os.Remove(m.Path(link))
+	return os.Symlink(m.Path(target), m.Path(link))
+}
+
+func (m *Machine) writeDriver() error {
+	if m.Driver == "" {
+		return m.Write("proc/modules", "", 0o444)
+	}
+	nodes := []string{"dev/nvidiactl"}
+	modules := []string{"nvidia"}
+	majors := "Character devices:\n195 nvidia\n511 nvidia-caps\n"
+	for _, card := range m.Cards {
+		nodes = append(nodes, card.node())
+	}
+	if m.UVMLoaded {
+		nodes = append(nodes, "dev/nvidia-uvm", "dev/nvidia-uvm-tools")
+		modules = append(modules, "nvidia_uvm")
+		majors += "508 nvidia-uvm\n"
+	}
+	if m.DRMLoaded {
+		nodes = append(nodes, "dev/nvidia-modeset")
+		modules = append(modules, "nvidia_modeset", "nvidia_drm")
+		majors += "195 nvidia-modeset\n226 drm\n"
+	}
+	listing := ""
+	for _, module := range modules {
+		listing += module + " 1048576 0 - Live 0x0000000000000000 (POE)\n"
+	}
+	errs := []error{
+		m.Write("proc/modules", listing, 0o444), m.Write("proc/devices", majors, 0o444),
+		m.Write("proc/driver/nvidia/version", "NVRM version: NVIDIA UNIX x86_64 Kernel Module  "+m.Driver+"\n", 0o444),
+	}
+	for _, node := range nodes {
+		if _, err := os.Stat(m.Path(node)); err != nil {
+			errs = append(errs, m.Write(node, "", 0o666))
+		}
 	}
 	return errors.Join(errs...)
 }

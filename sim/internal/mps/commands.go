@@ -90,6 +90,9 @@ func (d *daemon) drain() {
 
 func (d *daemon) commandV2(words []string) (string, error) {
 	verb, args := words[0], words[1:]
+	if verb == "get_server_status" && d.branch == 535 {
+		return fmt.Sprintf("Unknown command %q\n", verb), nil
+	}
 	switch verb {
 	case "quit":
 		d.drain()
@@ -99,7 +102,8 @@ func (d *daemon) commandV2(words []string) (string, error) {
 		if err != nil || args[0] != "-uid" {
 			return "", errCommand
 		}
-		return "", d.startServer(uid)
+		_ = d.startServer(uid) // the command succeeds even if the server exits at once
+		return "", nil
 	case "get_server_list":
 		if d.server == nil {
 			return "", nil
@@ -112,7 +116,7 @@ func (d *daemon) commandV2(words []string) (string, error) {
 		return d.limitCommand(&d.defaults, plain, args)
 	}
 	if d.server == nil || args[0] != strconv.Itoa(d.server.pid) {
-		return "", errors.New("server not found")
+		return fmt.Sprintf("Server %s not found\n", args[0]), nil
 	}
 	switch verb {
 	case "get_server_status":
@@ -157,9 +161,22 @@ func (d *daemon) commandV3(words []string, options map[string]string) (string, e
 			return "", errors.New("invalid name or device, or the server exists")
 		}
 		d.serverName = name
+		if _, err := d.listen(filepath.Join(d.pipes, name, "default"), nil); err != nil || d.otherV3 {
+			return "", err
+		}
 		return "", d.startServer(os.Getuid())
+	case "server set":
+		if name != d.serverName {
+			return "", errors.New("no such server")
+		}
+		return "", d.defaults.set(options)
 	case "server list":
-		if d.server == nil {
+		switch {
+		case d.otherV3 && d.server != nil && d.server.faulted:
+			return fmt.Sprintln(d.serverName, d.server.pid, "Fault"), nil
+		case d.otherV3:
+			return fmt.Sprintln(d.serverName, "-", "Ready"), nil
+		case d.server == nil:
 			return "", nil
 		}
 		return fmt.Sprintln(d.serverName, d.server.pid, d.server.status()), nil
@@ -195,6 +212,8 @@ func (d *daemon) namespaceCommand(verb, name string, options map[string]string, 
 	switch {
 	case !namePattern.MatchString(name) || (space == nil) != (verb == "create"):
 		return "", errors.New("invalid namespace, or it exists")
+	case d.otherV3 && strings.Contains(name, "_"):
+		return "", errors.New("invalid namespace")
 	case verb == "create":
 		space = &namespace{name: name}
 		if space.listener, err = d.listen(dir, space); err == nil {
@@ -203,12 +222,10 @@ func (d *daemon) namespaceCommand(verb, name string, options map[string]string, 
 	case verb == "get":
 		output = dir + "\n"
 	case verb == "set":
-		if size, given := options["--pinned-memory-limit"]; given {
-			space.memoryMiB, err = parseSize(size)
+		if slices.ContainsFunc(d.clients(), func(c *client) bool { return c.namespace == space }) {
+			return "", errors.New("the namespace has clients")
 		}
-		if percent, given := options["--active-thread-percentage"]; given && err == nil {
-			space.threads, err = strconv.Atoi(percent)
-		}
+		err = space.set(options)
 	case verb == "delete":
 		for _, c := range slices.Clone(d.clients()) {
 			if c.namespace == space && !force {
@@ -223,4 +240,15 @@ func (d *daemon) namespaceCommand(verb, name string, options map[string]string, 
 		err = errCommand
 	}
 	return output, err
+}
+
+// set takes the limits that a v3 command's options name.
+func (l *limits) set(options map[string]string) (err error) {
+	if size, given := options["--pinned-memory-limit"]; given {
+		l.memoryMiB, err = parseSize(size)
+	}
+	if percent, given := options["--active-thread-percentage"]; given && err == nil {
+		l.threads, err = strconv.Atoi(percent)
+	}
+	return err
 }

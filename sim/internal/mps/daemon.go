@@ -1,7 +1,6 @@
 package mps
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -25,7 +24,10 @@ type daemon struct {
 	sync.Mutex
 	changed       *sync.Cond
 	pipes, device string
+	branch        int // of the driver
 	v3, multiUser bool
+	otherV3       bool // see machine.Faults.OtherMPSv3
+	log           io.Writer
 	quit          chan struct{}
 
 	defaults   limits // for the next server
@@ -39,7 +41,7 @@ type limits struct{ memoryMiB, threads int }
 type server struct {
 	limits
 	pid, uid int
-	stdin    io.Closer
+	process  *os.Process
 	faulted  bool
 	clients  []*client
 }
@@ -71,8 +73,17 @@ func serve(args []string) error {
 	signal.Notify(faults, syscall.SIGUSR1) // how the host injects a client's fatal fault
 	pidFile := filepath.Join(d.pipes, ControlProgram+".pid")
 	listener, err := d.listen(d.pipes, nil)
-	if err := cmp.Or(err, os.WriteFile(pidFile, fmt.Appendln(nil, os.Getpid()), 0o644)); err != nil {
+	if err != nil {
 		return err
+	}
+	if d.branch > 535 {
+		if err := os.WriteFile(pidFile, fmt.Appendln(nil, os.Getpid()), 0o644); err != nil {
+			return err
+		}
+	}
+	d.log = io.Discard
+	if log, err := os.OpenFile(filepath.Join(os.Getenv("CUDA_MPS_LOG_DIRECTORY"), "control.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644); err == nil {
+		d.log = log
 	}
 	defer os.Remove(pidFile)
 	defer listener.Close()
@@ -105,14 +116,16 @@ func (d *daemon) configure(args []string) error {
 		return errors.New("the simulated MPS needs a visible device and CUDA_MPS_PIPE_DIRECTORY")
 	}
 	d.device = visible.Devices[0].UUID
-	hasV3 := state.State.Driver >= "615"
+	_, _ = fmt.Sscanf(state.State.Driver, "%d", &d.branch)
+	hasV3 := d.branch >= 615
 	for i := 0; i < len(args); i++ {
 		switch arg := args[i]; {
 		case arg == "-f":
 		case arg == "-p" && hasV3 && i+1 < len(args):
 			i++
 			d.v3 = args[i] == "3"
-		case visible.Devices[0].SingleUserMPS:
+			d.otherV3 = d.v3 && visible.Devices[0].OtherMPSv3
+		case visible.Devices[0].SingleUserMPS || d.branch <= 550:
 			return fmt.Errorf("unknown option %s", arg)
 		case arg == "-M" || arg == "-multiuser-server" || (arg == "-m" && hasV3):
 			d.multiUser = true
@@ -166,6 +179,7 @@ func (d *daemon) converse(conn *control.Conn, space *namespace) {
 		case peer.Uid != 0 && int(peer.Uid) != os.Getuid():
 			err = errors.New("permission denied")
 		default:
+			fmt.Fprintln(d.log, "Cmd:"+strings.Join(message.Command, " "))
 			answer.Output, err = d.command(message)
 		}
 		if err != nil {
@@ -183,11 +197,17 @@ func (d *daemon) startServer(uid int) error {
 	if d.server != nil {
 		return nil
 	}
-	process, stdin, err := spawn(ServerProgram, append(os.Environ(), "CUDA_VISIBLE_DEVICES="+d.device), nil)
+	attributes := &syscall.SysProcAttr{}
+	if !d.multiUser && uid != os.Getuid() {
+		attributes.Credential = &syscall.Credential{Uid: uint32(uid), Gid: uint32(os.Getgid()), NoSetGroups: true}
+	}
+	process, err := spawn(ServerProgram, append(os.Environ(), "CUDA_VISIBLE_DEVICES="+d.device), attributes)
 	if err != nil {
+		fmt.Fprintln(d.log, "Server exited:", err)
 		return err
 	}
-	s := &server{limits: d.defaults, pid: process.Process.Pid, uid: uid, stdin: stdin}
+	s := &server{limits: d.defaults, pid: process.Process.Pid, uid: uid, process: process.Process}
+	fmt.Fprintf(d.log, "NEW SERVER %d: Ready\n", s.pid)
 	d.server = s
 	go func() {
 		_ = process.Wait()
@@ -204,7 +224,7 @@ func (d *daemon) startServer(uid int) error {
 
 func (d *daemon) stopServer() {
 	for s := d.server; s != nil && d.server == s; d.changed.Wait() {
-		s.stdin.Close()
+		_ = s.process.Kill()
 	}
 }
 
@@ -235,9 +255,17 @@ func (d *daemon) join(c *client, uid int, join Join) error {
 	if err := d.startServer(uid); err != nil {
 		return err
 	}
-	caps := []int{d.server.memoryMiB, d.limitIn(join.MemoryLimit)}
-	if c.namespace != nil {
-		caps = append(caps, c.namespace.memoryMiB)
+	if join.ForParent {
+		self, _ := proc.Find(c.pid)
+		c.pid = self.Parent
+	}
+	own, namesUnseen := d.limitIn(join.MemoryLimit)
+	caps := []int{own, d.server.memoryMiB}
+	switch {
+	case d.v3 && namesUnseen:
+		caps = nil // every memory limit is dropped, the namespace's too
+	case c.namespace != nil:
+		caps = []int{own, c.namespace.memoryMiB} // a namespace inherits nothing from its server
 	}
 	switch {
 	case d.server.faulted:
@@ -251,15 +279,19 @@ func (d *daemon) join(c *client, uid int, join Join) error {
 	return nil
 }
 
-// limitIn finds this device's limit in a list such as "0=1G,GPU-...=512M".
-func (d *daemon) limitIn(list string) int {
+// limitIn finds this device's limit in a list such as "0=1G,GPU-...=512M", and says whether the list names another device.
+func (d *daemon) limitIn(list string) (limitMiB int, namesUnseen bool) {
 	for entry := range strings.SplitSeq(list, ",") {
-		if device, size, _ := strings.Cut(entry, "="); device == "0" || device == d.device {
-			mib, _ := parseSize(size)
-			return mib
+		switch device, size, _ := strings.Cut(entry, "="); {
+		case entry == "" || (d.branch == 535 && strings.HasPrefix(device, "MIG-")): // 535 stops reading there
+			return limitMiB, namesUnseen
+		case device == "0" || device == d.device:
+			limitMiB, _ = parseSize(size)
+		default:
+			namesUnseen = true
 		}
 	}
-	return 0
+	return limitMiB, namesUnseen
 }
 
 func (d *daemon) leave(c *client) {
@@ -275,4 +307,7 @@ func (d *daemon) leave(c *client) {
 	}
 	s.faulted = s.faulted && len(s.clients) > 0
 	d.changed.Broadcast()
+	if d.otherV3 && len(s.clients) == 0 {
+		d.stopServer()
+	}
 }

@@ -5,7 +5,6 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -36,6 +35,7 @@ type Message struct {
 // Join is a CUDA program that wants to be a client.
 type Join struct {
 	MemoryMiB, Busy int
+	ForParent       bool   // the client is the caller's parent
 	MemoryLimit     string // its CUDA_MPS_PINNED_DEVICE_MEM_LIMIT
 }
 
@@ -70,7 +70,7 @@ func Control(args []string) error {
 		return serve(args)
 	case slices.Contains(args, "-d"):
 		args[slices.Index(args, "-d")] = "-f"
-		_, _, err := spawn(ControlProgram, os.Environ(), &syscall.SysProcAttr{Setsid: true}, args...)
+		_, err := spawn(ControlProgram, os.Environ(), &syscall.SysProcAttr{Setsid: true}, args...)
 		return err
 	}
 	conn, err := Dial()
@@ -97,30 +97,33 @@ func Control(args []string) error {
 const readyLine = "ready"
 
 // spawn starts this program under another name, and waits until it says that it is ready.
-func spawn(name string, env []string, attributes *syscall.SysProcAttr, args ...string) (*exec.Cmd, io.Closer, error) {
+func spawn(name string, env []string, attributes *syscall.SysProcAttr, args ...string) (*exec.Cmd, error) {
 	child := exec.Command(filepath.Join(os.Getenv("FRACGPU_ROOT"), "usr/bin", name), args...)
 	child.Env, child.SysProcAttr = env, attributes
-	stdin, _ := child.StdinPipe()
 	said, output, err := os.Pipe()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	defer said.Close()
 	child.Stdout, child.Stderr = output, output
 	err = child.Start()
 	output.Close()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if line, _ := bufio.NewReader(said).ReadString('\n'); strings.TrimSpace(line) != readyLine {
 		_ = child.Wait()
-		return nil, nil, errors.New(strings.TrimSpace(line))
+		return nil, errors.New(strings.TrimSpace(line))
 	}
-	return child, stdin, nil
+	return child, nil
 }
 
-// Server is nvidia-cuda-mps-server. It holds a context for as long as its control daemon lives.
+// Server is nvidia-cuda-mps-server. It holds a context until it is signalled, even if its control daemon dies.
 func Server() error {
+	// It runs as a user, and cannot work unless that user can reach the control daemon.
+	if _, err := os.Stat(filepath.Join(os.Getenv("CUDA_MPS_PIPE_DIRECTORY"), "control")); err != nil {
+		return fmt.Errorf("cannot connect to the control daemon: %w", err)
+	}
 	host, err := control.Dial()
 	if err != nil {
 		return err
@@ -130,6 +133,5 @@ func Server() error {
 		return err
 	}
 	fmt.Println(readyLine)
-	_, err = io.Copy(io.Discard, os.Stdin)
-	return err
+	return host.Receive(new(control.Response))
 }

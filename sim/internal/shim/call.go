@@ -16,6 +16,7 @@ const (
 	opRead
 	opReadString
 	opWrite
+	opReset
 )
 
 // call is one NVML call in progress. It runs under the machine's lock.
@@ -48,7 +49,7 @@ func handle(kind handleKind, card *machine.Card, serial uint32) uint64 {
 	return uint64(kind)<<42 | uint64(card.Index)<<32 | uint64(serial)
 }
 
-func cardHandle(card *machine.Card) uint64       { return handle(onCard, card, 0) }
+func cardHandle(card *machine.Card) uint64       { return handle(onCard, card, card.Resets) }
 func instanceHandle(in *machine.Instance) uint64 { return handle(onInstance, in.Card, in.Serial) }
 func computeHandle(c *machine.Compute) uint64    { return handle(onCompute, c.Instance.Card, c.Serial) }
 func migDeviceHandle(c *machine.Compute) uint64 {
@@ -61,6 +62,9 @@ func (c *call) resolve(value uint64, accepted handleKind) bool {
 		return false
 	}
 	c.card = c.Cards[index]
+	if kind == onCard {
+		return serial == c.card.Resets
+	}
 	for _, in := range c.card.Instances {
 		if in.Serial == serial {
 			c.instance = in
@@ -73,7 +77,7 @@ func (c *call) resolve(value uint64, accepted handleKind) bool {
 			}
 		}
 	}
-	return kind == onCard
+	return false
 }
 
 func (c *call) device() machine.Device { return machine.Device{Card: c.card, Compute: c.compute} }
@@ -190,3 +194,15 @@ func (c *call) versionOf(arg int) (word uint32, version int) {
 }
 
 func mebibytes(count int) uint64 { return uint64(count) << 20 }
+
+// resetThroughSysfs has the caller write to the card's reset file.
+func (c *call) resetThroughSysfs() machine.Code {
+	path := c.card.ResetFile()
+	_, _ = c.conn.Write(append(step(opReset, 0, len(path)), path...))
+	failure := make([]uint64, 1)
+	c.receive(bytesOf(failure))
+	if failure[0] != 0 {
+		return machine.OperatingSystem
+	}
+	return machine.Success
+}

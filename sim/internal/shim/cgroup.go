@@ -22,6 +22,8 @@ func cgroupArgument(c *call) (memoryLimits, string, machine.Code) {
 		return limits, "", machine.NotSupported
 	} else if _, err := os.Stat(cgroup); err != nil {
 		return limits, "", machine.OperatingSystem
+	} else if !c.CanLimit(cgroup) {
+		return limits, "", machine.NotFound
 	}
 	return limits, cgroup, machine.Success
 }

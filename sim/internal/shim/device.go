@@ -3,24 +3,26 @@ package shim
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/fracgpu/fracgpu/sim/internal/machine"
 )
 
 func init() {
-	succeed := function{answer: func(*call) machine.Code { return machine.Success }}
 	register(map[string]function{
-		"nvmlInit_v2": succeed, "nvmlInitWithFlags": succeed, "nvmlShutdown": succeed,
-		"nvmlSystemGetDriverVersion":    {answer: func(c *call) machine.Code { return c.putString(0, c.Driver) }},
-		"nvmlSystemGetNVMLVersion":      {answer: func(c *call) machine.Code { return c.putString(0, "13."+c.Driver) }},
-		"nvmlDeviceGetCount_v2":         {answer: func(c *call) machine.Code { return c.putNumber(0, len(c.Cards)) }},
-		"nvmlDeviceGetHandleByIndex_v2": {answer: handleByIndex},
-		"nvmlDeviceGetHandleByUUID":     {answer: handleByUUID},
+		"nvmlInit_v2": session(1), "nvmlInitWithFlags": session(1), "nvmlShutdown": session(-1),
+		"nvmlSystemGetDriverVersion":       {answer: func(c *call) machine.Code { return c.putString(0, c.Driver) }},
+		"nvmlSystemGetNVMLVersion":         {answer: func(c *call) machine.Code { return c.putString(0, "13."+c.Driver) }},
+		"nvmlDeviceGetCount_v2":            {answer: func(c *call) machine.Code { return c.putNumber(0, len(c.Listed())) }},
+		"nvmlDeviceGetHandleByIndex_v2":    {answer: handleByIndex},
+		"nvmlDeviceGetHandleByUUID":        {answer: handleByUUID},
+		"nvmlDeviceGetHandleByPciBusId":    {answer: handleByBusID},
+		"nvmlDeviceGetHandleByPciBusId_v2": {answer: handleByBusID},
 
 		"nvmlDeviceGetName":                  {on: onDevice, answer: name},
 		"nvmlDeviceGetUUID":                  {on: onDevice, answer: func(c *call) machine.Code { return c.putString(1, c.device().UUID()) }},
-		"nvmlDeviceGetIndex":                 cardNumber(func(card *machine.Card) int { return card.Index }),
+		"nvmlDeviceGetIndex":                 {on: onCard, answer: func(c *call) machine.Code { return c.putNumber(1, slices.Index(c.Listed(), c.card)) }},
 		"nvmlDeviceGetMinorNumber":           cardNumber(func(card *machine.Card) int { return card.Minor }),
 		"nvmlDeviceGetArchitecture":          cardNumber(func(card *machine.Card) int { return int(card.Architecture) }),
 		"nvmlDeviceGetVirtualizationMode":    cardNumber(virtualizationMode),
@@ -35,9 +37,9 @@ func init() {
 		"nvmlDeviceGetNvLinkState":            {on: onCard, answer: linkState},
 		"nvmlDeviceGetNvLinkRemotePciInfo_v2": {on: onCard, answer: linkRemote},
 
-		"nvmlDeviceGetComputeRunningProcesses_v3":    processList(func(c *machine.Context) bool { return !c.MPSClient }),
+		"nvmlDeviceGetComputeRunningProcesses_v3":    processList(func(c *machine.Context) bool { return !c.MPSClient && !c.Graphics }),
 		"nvmlDeviceGetMPSComputeRunningProcesses_v3": processList(func(c *machine.Context) bool { return c.MPSClient }),
-		"nvmlDeviceGetGraphicsRunningProcesses_v3":   processList(func(*machine.Context) bool { return false }),
+		"nvmlDeviceGetGraphicsRunningProcesses_v3":   processList(func(c *machine.Context) bool { return c.Graphics }),
 	})
 }
 
@@ -45,22 +47,47 @@ func cardNumber(value func(*machine.Card) int) function {
 	return function{on: onCard, answer: func(c *call) machine.Code { return c.putNumber(1, value(c.card)) }}
 }
 
-func handleByIndex(c *call) machine.Code {
-	if c.number(0) >= len(c.Cards) {
-		return machine.InvalidArgument
-	}
-	card := c.Cards[c.number(0)]
+// session counts who has NVML open, since any of them keeps a card from being reset.
+func session(change int) function {
+	return function{answer: func(c *call) machine.Code {
+		c.Clients[c.pid] += change
+		return machine.Success
+	}}
+}
+
+func putCardHandle(c *call, card *machine.Card) machine.Code {
 	if card.Faults.Lost {
 		return machine.Lost
 	}
 	return put(c, 1, cardHandle(card))
 }
 
+func handleByIndex(c *call) machine.Code {
+	if c.number(0) >= len(c.Listed()) {
+		return machine.InvalidArgument
+	}
+	return putCardHandle(c, c.Listed()[c.number(0)])
+}
+
+// handleByBusID takes the domain with any number of digits.
+func handleByBusID(c *call) machine.Code {
+	var domain, bus, device int
+	if _, err := fmt.Sscanf(c.stringAt(c.args[0]), "%x:%x:%x", &domain, &bus, &device); err != nil {
+		return machine.InvalidArgument
+	}
+	for _, card := range c.Listed() {
+		if domain == 0 && bus == card.Bus() && device == 0 {
+			return putCardHandle(c, card)
+		}
+	}
+	return machine.NotFound
+}
+
 func handleByUUID(c *call) machine.Code {
 	uuid := c.stringAt(c.args[0])
-	for _, card := range c.Cards {
+	for _, card := range c.Listed() {
 		if card.UUID == uuid {
-			return put(c, 1, cardHandle(card))
+			return putCardHandle(c, card)
 		}
 		for _, compute := range card.Computes() {
 			if compute.UUID == uuid {
@@ -99,11 +126,17 @@ func pciOf(card *machine.Card, busID string) pciInfo {
 }
 
 func memoryV1(c *call) machine.Code {
+	if c.card.UnifiedMemory {
+		return machine.NotSupported
+	}
 	total, reserved, used := c.device().Memory()
 	return put(c, 1, mebibytes(total), mebibytes(total-reserved-used), mebibytes(reserved+used))
 }
 
 func memoryV2(c *call) machine.Code {
+	if c.card.UnifiedMemory {
+		return machine.NotSupported
+	}
 	word, version := c.versionOf(1)
 	if version != 2 {
 		return machine.VersionMismatch
@@ -179,6 +212,29 @@ func processList(listed func(*machine.Context) bool) function {
 			}
 			processes = append(processes, info)
 		}
+		if hasWideRecords(c.Driver) {
+			return putSized(c, 1, 2, widen(processes))
+		}
 		return putSized(c, 1, 2, processes)
 	}}
+}
+
+// wideProcessInfo is what drivers 535.43 to 535.86 write, whatever size the caller's records have.
+type wideProcessInfo struct {
+	processInfo
+	_ uint64 // protected memory
+}
+
+func widen(processes []processInfo) []wideProcessInfo {
+	wide := make([]wideProcessInfo, len(processes))
+	for i, process := range processes {
+		wide[i].processInfo = process
+	}
+	return wide
+}
+
+func hasWideRecords(version string) bool {
+	var minor int
+	_, err := fmt.Sscanf(version, "535.%d", &minor)
+	return err == nil && minor >= 43 && minor <= 86
 }

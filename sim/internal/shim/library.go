@@ -15,6 +15,9 @@ import (
 //go:embed forward.c.in
 var forwarder string
 
+//go:embed cuda.c.in
+var cuda string
+
 // function is one entry point of NVML.
 type function struct {
 	answer     func(*call) machine.Code
@@ -35,10 +38,19 @@ func Compile(output, socket string, branch int) error {
 			source += "FORWARD(" + name + ")\n"
 		}
 	}
-	compiler := exec.Command("cc", "-shared", "-fPIC", "-pthread", "-pipe", "-Wl,-soname,libnvidia-ml.so.1", "-o", output, "-x", "c", "-")
+	return compile(output, "libnvidia-ml.so.1", source)
+}
+
+// CompileCUDA builds the stand-in libcuda.so.1, which gets its memory through the simulator at that path.
+func CompileCUDA(output, simulator string) error {
+	return compile(output, "libcuda.so.1", fmt.Sprintf("#define SIMULATOR %q\n%s", simulator, cuda))
+}
+
+func compile(output, soname, source string) error {
+	compiler := exec.Command("cc", "-shared", "-fPIC", "-pthread", "-pipe", "-Wl,-soname,"+soname, "-o", output, "-x", "c", "-")
 	compiler.Stdin = strings.NewReader(source)
 	if said, err := compiler.CombinedOutput(); err != nil {
-		return fmt.Errorf("building the simulated NVML needs a C compiler as cc: %w\n%s", err, said)
+		return fmt.Errorf("building the simulated driver needs a C compiler as cc: %w\n%s", err, said)
 	}
 	return nil
 }

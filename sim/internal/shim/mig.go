@@ -52,7 +52,7 @@ func setMIGMode(c *call) machine.Code {
 	if c.number(1) > 1 || c.args[2] == 0 {
 		return machine.InvalidArgument
 	}
-	result, activation := c.card.SetMIG(c.number(1) == 1)
+	result, activation := c.card.SetMIG(c.number(1) == 1, c.resetThroughSysfs)
 	put(c, 2, activation)
 	return result
 }

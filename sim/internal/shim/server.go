@@ -76,7 +76,9 @@ func (s *Server) answer(name string, c *call) machine.Code {
 	s.Machine.Lock()
 	s.Machine.Calls[name]++
 	code := c.prepare(name, f)
-	if code == machine.Success {
+	if forced, isForced := c.forcedAnswer(name); code == machine.Success && isForced {
+		code = forced
+	} else if code == machine.Success {
 		code = f.answer(c)
 	}
 	s.Machine.Unlock()
@@ -118,7 +120,7 @@ func (c *call) prepare(name string, f function) machine.Code {
 		}
 	}
 	switch faults := &c.card.Faults; {
-	case faults.Lost:
+	case faults.Lost || faults.Unlisted:
 		return machine.Lost
 	case faults.Failures[name] > 0:
 		faults.Failures[name]--
@@ -127,6 +129,13 @@ func (c *call) prepare(name string, f function) machine.Code {
 		return machine.NoPermission
 	}
 	return machine.Success
+}
+
+func (c *call) forcedAnswer(name string) (code machine.Code, isForced bool) {
+	if c.card != nil {
+		code, isForced = c.card.Faults.Answers[name]
+	}
+	return code, isForced
 }
 
 // Knows reports whether the library has a function of that name that takes a handle.

@@ -34,6 +34,8 @@ type Card struct {
 	VGPU         bool         `yaml:"vgpu"`
 	InstanceType string       `yaml:"instance_type"` // what EC2 calls a machine with it
 	MIG          []Profile    `yaml:"mig"`
+	// UnifiedMemory means that the card has no memory of its own. MemoryMiB is then the host's.
+	UnifiedMemory bool `yaml:"unified_memory"`
 }
 
 // Profile is one kind of GPU instance.

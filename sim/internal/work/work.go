@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"os"
 	"os/signal"
@@ -23,6 +24,8 @@ type Job struct {
 	Busy      int           // percent
 	Duration  time.Duration // 0 means until it is signalled
 	Stubborn  bool          // it ignores SIGTERM, and lives on after an MPS error
+	Graphics  bool
+	ForParent bool // the memory is its parent's, and is held until standard input ends
 }
 
 // Run takes the memory on the first visible device and holds it.
@@ -39,12 +42,18 @@ func Run(job Job) error {
 	if err != nil {
 		return err
 	}
-	open := control.Open{Device: devices[0].UUID, MemoryMiB: job.MemoryMiB, Busy: job.Busy}
+	open := control.Open{Device: devices[0].UUID, MemoryMiB: job.MemoryMiB, Busy: job.Busy, Graphics: job.Graphics, ForParent: job.ForParent}
+	if job.ForParent {
+		go func() {
+			_, _ = io.Copy(io.Discard, os.Stdin)
+			os.Exit(0)
+		}()
+	}
 	conns := []*control.Conn{host}
 	// A program that cannot reach MPS runs without it, and is not told.
-	if daemon, err := mps.Dial(); err == nil {
+	if daemon, err := mps.Dial(); err == nil && !job.Graphics {
 		defer daemon.Close()
-		join := mps.Join{MemoryMiB: job.MemoryMiB, Busy: job.Busy, MemoryLimit: os.Getenv("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT")}
+		join := mps.Join{MemoryMiB: job.MemoryMiB, Busy: job.Busy, ForParent: job.ForParent, MemoryLimit: os.Getenv("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT")}
 		if open.Device, err = mps.Exchange(daemon, mps.Message{Join: &join}); err != nil {
 			return err
 		}
@@ -86,6 +95,9 @@ func visible(host *control.Conn) ([]control.Device, error) {
 	devices := slices.DeleteFunc(response.Devices, func(device control.Device) bool {
 		return slices.ContainsFunc(device.Nodes, func(node string) bool {
 			file, err := os.Open(node)
+			if errors.Is(err, syscall.ENXIO) {
+				return false // a real node, which this user may open, and behind which there is no real driver
+			}
 			return err != nil || file.Close() != nil
 		})
 	})
