@@ -19,7 +19,7 @@ PREFIX ?= /usr/local
 .PHONY: build demo install package hardware-check soak test-vm test-kube bench test lint generate check-generated fuzz clean
 
 build:
-	CGO_ENABLED=1 $(GOBUILD) -o bin/ ./cmd/fracgpud
+	CGO_ENABLED=1 $(GOBUILD) -o bin/ ./cmd/fracgpud ./cmd/fracgpu-check
 	CGO_ENABLED=0 $(GOBUILD) -o bin/ ./cmd/fracgpuctl ./cmd/fracgpu-sim ./cmd/fracgpu-kube
 
 demo: build

@@ -14,13 +14,14 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/loop"
 	"github.com/fracgpu/fracgpu/agent/internal/worker"
 	"github.com/fracgpu/fracgpu/internal/gpu"
-	"github.com/fracgpu/fracgpu/internal/nvml"
+	"github.com/fracgpu/fracgpu/internal/pci"
 )
 
 const (
 	surveyInterval = time.Second
 	// How long the daemon waits at its start for a slow card before it serves without it.
 	surveyPatience = 5 * time.Second
+	pciInterval    = 30 * time.Second
 )
 
 // survey finds the cards, at the start and whenever they appear, and gives each a worker.
@@ -45,50 +46,65 @@ func (s *survey) run(ctx context.Context) {
 	patience := time.AfterFunc(surveyPatience, func() { s.update(func() { s.overdue = true }) })
 	defer patience.Stop()
 
-	var library *nvml.Library
+	units := worker.NewUnitStopper(s.host)
+	var driver *worker.Driver
+	var scannedAt time.Time
 	for known := 0; ctx.Err() == nil; sleep(ctx, surveyInterval) {
 		var count int
 		var err error
-		if library == nil {
-			library, err = nvml.Open()
+		if driver == nil {
+			driver, err = worker.OpenDriver(s.host, units)
 		}
 		if err == nil {
-			count, err = library.Count()
+			count, err = driver.Count()
 		}
-		if err != nil || count == 0 {
-			if known == 0 {
-				s.update(func() { s.counted, s.problem = true, explainAbsence(err) })
-			}
-			// NVML lists the cards that it found when it was initialised, so start again.
-			if known == 0 && library != nil {
-				_, library = library.Close(), nil
-			}
-			continue
+		if count > known || time.Since(scannedAt) >= pciInterval {
+			s.scanPCI()
+			scannedAt = time.Now()
 		}
 		if count > known {
-			s.adopt(ctx, library, known, count)
+			s.adopt(ctx, driver, known, count)
 			known = count
+		}
+		if known > 0 {
+			continue
+		}
+		s.update(func() { s.counted, s.problem = true, explainAbsence(err) })
+		// NVML lists the cards that it found when it was initialised, so start again.
+		if driver != nil {
+			_ = driver.Close()
+			driver = nil
 		}
 	}
 }
 
-func (s *survey) adopt(ctx context.Context, library *nvml.Library, from, to int) {
-	version, _ := library.DriverVersion()
+// scanPCI tells the ledger which cards the driver should list. One that another driver has, as for a virtual machine, is not among them.
+func (s *survey) scanPCI() {
+	var addresses []string
+	for _, card := range pci.GPUs(s.host.Root) {
+		if card.Driver == "" || card.Driver == "nvidia" {
+			addresses = append(addresses, card.Address)
+		}
+	}
+	s.loop.Post(ledger.OnBus{Addresses: addresses})
+}
+
+func (s *survey) adopt(ctx context.Context, driver *worker.Driver, from, to int) {
 	s.update(func() {
-		s.counted, s.version, s.problem = true, version, ledger.Warning{}
+		s.counted, s.version, s.problem = true, driver.Version(), ledger.Warning{}
 		for index := from; index < to; index++ {
 			s.silent[index] = errSilent
 		}
 	})
 	for index := from; index < to; index++ {
-		go s.serve(ctx, library, index)
+		go s.serve(ctx, driver, index)
 	}
 }
 
 // serve opens a card in a goroutine of its own, so that one that hangs holds up no other.
-func (s *survey) serve(ctx context.Context, library *nvml.Library, index int) {
+func (s *survey) serve(ctx context.Context, driver *worker.Driver, index int) {
 	for ; ctx.Err() == nil; sleep(ctx, surveyInterval) {
-		w, err := worker.Open(s.host, library, index)
+		w, err := driver.Open(index)
 		if err != nil {
 			s.update(func() { s.silent[index] = err })
 			continue

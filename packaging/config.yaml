@@ -3,15 +3,17 @@
 
 #mode: auto
 #hands_off: false
-#gpus: []                 # such as [{match: [6, 7], mode: mps}]; by index, UUID or model; the last match wins
+#gpus: []                 # such as [{match: [6, 7], mode: mps}]; by index, UUID, PCI address or model; the last match wins
 #mig:
 #  layout_file: ""        # an nvidia-mig-parted file
 #  layout: ""             # the name of a layout in it
 #  keep_warm: 5m          # how long a released instance waits for the next request
+#  stop_units: []         # services to stop while a card is reset, such as [nvidia-dcgm.service]
 #mps:
 #  server_overhead: 64MiB
 #  context_overhead: 300MiB
 #  max_clients: 48        # on one card or instance; newer drivers take 60
+#  private_shm: false     # give MPS a /dev/shm of its own; then only containers can be its clients
 #timeslice:
 #  replicas: 4
 #  oversubscribe: false

@@ -1,4 +1,5 @@
 // Command fracgpu-check tries the fracgpud and fracgpuctl beside it on this host's real GPUs, and prints a report.
+// Its `work` command is the CUDA program of that check, and of `fracgpuctl doctor --trial`.
 package main
 
 import (
@@ -19,7 +20,7 @@ func main() {
 	self, _ := os.Executable()
 	handsOff := pflag.Bool("hands-off", false, "refuse any flag that would change a card; without one, nothing is changed anyway")
 	reshape := pflag.Int("turn-mig-on-and-create-an-instance-on-gpu", -1, "also do the MIG round trip on the card of this `index`, which you own; it may be reset")
-	job := pflag.String("job", self+" work", "the CUDA program; on the simulator, \"fracgpu-sim work\"")
+	job := pflag.String("job", self+" work", "the CUDA program")
 	memory, duration := pflag.String("memory", "", "for work"), pflag.Duration("for", time.Second, "for work")
 	_, _ = pflag.CommandLine.MarkHidden("memory"), pflag.CommandLine.MarkHidden("for")
 	pflag.Lookup("turn-mig-on-and-create-an-instance-on-gpu").DefValue = "0" // so that the help shows no -1
@@ -50,17 +51,14 @@ func run(programs string, job []string, reshape int) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	t := &trial{programs: programs, dir: dir, job: job}
+	t := &checker{programs: programs, dir: dir, job: job}
 	t.withDaemon("hands_off: true\nmetrics: {interval: 1s}", func() {
 		t.report("discovery agrees with nvidia-smi", t.compareCards)
 		t.report("metrics agree with nvidia-smi", t.compareMetrics)
-		t.report("a CUDA process runs within its share", t.runWithin)
-		t.report("a CUDA process cannot keep more", t.runBeyond)
+		t.runTrial()
 	})
 	if reshape >= 0 {
-		t.withDaemon(fmt.Sprintf("mode: off\ndriver: {install: never}\ngpus: [{match: %d, mode: auto}]", reshape), func() {
-			t.report("a MIG instance is made and used", func() (string, error) { return t.runOnInstance(reshape) })
-		})
+		t.withDaemon(fmt.Sprintf("mode: off\ndriver: {install: never}\ngpus: [{match: %d, mode: auto}]", reshape), t.runTrial)
 	}
 	t.report("the cards can be described", describeCards)
 	if t.failed {

@@ -36,7 +36,7 @@ func spread(available, chosen []held, count int) []string {
 }
 
 // allocation gives a container its shares through CDI. A runtime without CDI goes by the variables and mounts instead.
-func allocation(shares []held, oneReplicaOnly bool) (*deviceplugin.ContainerAllocateResponse, error) {
+func allocation(shares []held, oneReplicaOnly, onlyResource bool) (*deviceplugin.ContainerAllocateResponse, error) {
 	response := &deviceplugin.ContainerAllocateResponse{Envs: maps.Clone(shares[0].lease.GetEnv())}
 	lists := map[string][]string{}
 	for _, share := range shares {
@@ -57,8 +57,14 @@ func allocation(shares []held, oneReplicaOnly bool) (*deviceplugin.ContainerAllo
 		response.Envs[name] = strings.Join(values, ",")
 	}
 	response.Envs["NVIDIA_VISIBLE_DEVICES"] = response.GetEnvs()["CUDA_VISIBLE_DEVICES"]
-	if pipes := response.GetEnvs()["CUDA_MPS_PIPE_DIRECTORY"]; pipes != "" {
-		response.Mounts = []*deviceplugin.Mount{{HostPath: pipes, ContainerPath: pipes}, {HostPath: "/dev/shm", ContainerPath: "/dev/shm"}}
+	// A container may ask for another resource too, and the kubelet keeps only one value of a variable.
+	// With no list CUDA takes all the devices that the container has.
+	if !onlyResource {
+		delete(response.Envs, "CUDA_VISIBLE_DEVICES")
+	}
+	folders := cdi.SharedFolders(response.GetEnvs())
+	for _, inContainer := range slices.Sorted(maps.Keys(folders)) {
+		response.Mounts = append(response.Mounts, &deviceplugin.Mount{HostPath: folders[inContainer], ContainerPath: inContainer})
 	}
 	return response, nil
 }

@@ -109,6 +109,7 @@ func offer(plugins map[string]*plugin, shares []held, plan plan, dir string) {
 		}
 	}
 	for resource, p := range plugins {
+		p.onlyResource.Store(len(byResource) == 1)
 		p.set(byResource[resource])
 	}
 }

@@ -45,3 +45,27 @@ func (a *app) resumeCommand() *cobra.Command {
 		}),
 	}
 }
+
+func (a *app) resetCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "reset GPU", Short: "Reset a card that nothing uses, while the service runs on (admins only)",
+		Args: cobra.ExactArgs(1), ValidArgsFunction: a.completeCards,
+		RunE: a.action(func(ctx context.Context, args []string) error {
+			response, err := a.client.ResetGpu(ctx, &fracgpuv1.ResetGpuRequest{Gpu: args[0]})
+			if err != nil {
+				return err
+			}
+			card := response.GetGpu()
+			return a.show(card, func() string {
+				switch index := card.GetIndex(); {
+				case !card.GetHealthy():
+					return fmt.Sprintf("GPU %d was reset, but is still unhealthy; see `fracgpuctl status`\n", index)
+				case card.GetDrained():
+					return fmt.Sprintf("GPU %d was reset, and is still drained; `fracgpuctl resume %d` puts it back\n", index, index)
+				default:
+					return fmt.Sprintf("GPU %d was reset, and takes leases\n", index)
+				}
+			})
+		}),
+	}
+}

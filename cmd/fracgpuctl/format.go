@@ -12,6 +12,7 @@ import (
 	"time"
 
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+	"github.com/fracgpu/fracgpu/internal/mps"
 	"github.com/fracgpu/fracgpu/internal/share"
 )
 
@@ -49,7 +50,7 @@ func shellQuote(text string) string { return "'" + strings.ReplaceAll(text, "'",
 func leftOver(name string, lease *fracgpuv1.Lease) bool {
 	_, replaced := lease.GetEnv()[name]
 	return !replaced && len(lease.GetEnv()) > 0 && slices.Contains([]string{
-		"CUDA_MPS_PIPE_DIRECTORY", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "FRACGPU_FRACTION",
+		"CUDA_MPS_PIPE_DIRECTORY", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "FRACGPU_FRACTION", mps.ShmVariable,
 	}, name)
 }
 

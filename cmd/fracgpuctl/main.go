@@ -66,7 +66,7 @@ run exits as its command does, or with 125 when it could not start it.`,
 	completeFlag(root, "output", "text", "json", "env")
 	root.AddCommand(a.leaseCommand(), a.runCommand(), a.replicaCommand(), a.releaseCommand(), a.renewCommand(), a.envCommand(),
 		a.leasesCommand(), a.statusCommand(), a.eventsCommand(), a.driverCommand(),
-		a.topCommand(), a.usageCommand(), a.historyCommand(), a.doctorCommand(), a.drainCommand(), a.resumeCommand())
+		a.topCommand(), a.usageCommand(), a.historyCommand(), a.doctorCommand(), a.drainCommand(), a.resumeCommand(), a.resetCommand(), refreshLinkerCacheCommand())
 	return root
 }
 

@@ -133,7 +133,11 @@ func (h host) occupants(card *fracgpuv1.Gpu) [][]string {
 		rows = append(rows, []string{shape(device), lease.GetId(), strings.TrimSpace(lease.GetOwner() + " " + lease.GetName()), used, state})
 	}
 	for _, process := range card.GetUnleasedProcesses() {
-		rows = append(rows, []string{"no lease", fmt.Sprint("pid ", process.GetPid()), process.GetUser(), size(process.GetMemoryMib()), process.GetCommand()})
+		label := "no lease"
+		if process.GetGraphics() {
+			label = "graphics"
+		}
+		rows = append(rows, []string{label, fmt.Sprint("pid ", process.GetPid()), process.GetUser(), size(process.GetMemoryMib()), process.GetCommand()})
 	}
 	return rows
 }

@@ -2,20 +2,18 @@
 package devnode
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/fracgpu/fracgpu/internal/acl"
 	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/pci"
 )
+
+// These are fixed by the kernel's list of devices.
+const nvidiaMajor, modesetMinor, controlMinor = 195, 254, 255
 
 // Tree is a host's /dev and /proc.
 type Tree struct{ Root string }
@@ -42,7 +40,6 @@ func (t Tree) Majors() Majors {
 
 // Nodes returns what a process opens to use the card with that minor, and the given capabilities on it.
 func (majors Majors) Nodes(minor int, capabilities []Capability) []gpu.Node {
-	const nvidiaMajor, controlMinor = 195, 255 // fixed by the kernel's list of devices
 	nodes := []gpu.Node{
 		{Path: "/dev/nvidiactl", Major: nvidiaMajor, Minor: controlMinor},
 		{Path: fmt.Sprint("/dev/nvidia", minor), Major: nvidiaMajor, Minor: minor},
@@ -56,67 +53,34 @@ func (majors Majors) Nodes(minor int, capabilities []Capability) []gpu.Node {
 	return nodes
 }
 
-// Capability is the right to use a GPU or compute instance. Whoever can read its node has it.
-type Capability struct {
-	File  string      `json:"file"` // in /proc
-	Minor int         `json:"minor"`
-	Mode  fs.FileMode `json:"mode"` // the node's default
-}
-
-func (c Capability) node() string { return fmt.Sprint("/dev/nvidia-caps/nvidia-cap", c.Minor) }
-
-// Capabilities returns those of a GPU instance and of a compute instance in it.
-func (t Tree) Capabilities(cardMinor, instance, compute int) ([]Capability, error) {
-	dir := fmt.Sprintf("/proc/driver/nvidia/capabilities/gpu%d/mig/gi%d", cardMinor, instance)
-	var capabilities []Capability
-	for _, file := range []string{dir + "/access", fmt.Sprintf("%s/ci%d/access", dir, compute)} {
-		text, err := os.ReadFile(filepath.Join(t.Root, file))
-		if err != nil {
-			return nil, err
-		}
-		c := Capability{File: file}
-		if _, err := fmt.Sscanf(string(text), "DeviceFileMinor: %d\nDeviceFileMode: %d", &c.Minor, &c.Mode); err != nil {
-			return nil, fmt.Errorf("reading %s: %w", file, err)
-		}
-		capabilities = append(capabilities, c)
+// GraphicsNodes returns what Vulkan and EGL open besides, of those that the host has. A node that sets display modes is not among them.
+func (t Tree) GraphicsNodes(busID string) []gpu.Node {
+	var nodes []gpu.Node
+	if _, err := os.Stat(filepath.Join(t.Root, "dev/nvidia-modeset")); err == nil {
+		nodes = append(nodes, gpu.Node{Path: "/dev/nvidia-modeset", Major: nvidiaMajor, Minor: modesetMinor})
 	}
-	return capabilities, nil
-}
-
-// Restrict opens the capability to those users alone.
-func (t Tree) Restrict(c Capability, uids []int) error {
-	node := filepath.Join(t.Root, c.node())
-	// The node is made by the first NVIDIA tool that wants it, which would be too late.
-	if _, err := os.Lstat(node); errors.Is(err, fs.ErrNotExist) {
-		device := unix.Mkdev(uint32(t.Majors()["nvidia-caps"]), uint32(c.Minor))
-		if err := cmp.Or(os.MkdirAll(filepath.Dir(node), 0o755), unix.Mknod(node, unix.S_IFCHR|0o400, int(device))); err != nil {
-			return fmt.Errorf("creating %s: %w", node, err)
+	renderers, _ := filepath.Glob(filepath.Join(pci.Dir(t.Root, busID), "drm/renderD*"))
+	for _, dir := range renderers {
+		node := gpu.Node{Path: "/dev/dri/" + filepath.Base(dir)}
+		numbers, _ := os.ReadFile(filepath.Join(dir, "dev"))
+		if _, err := fmt.Sscanf(string(numbers), "%d:%d", &node.Major, &node.Minor); err == nil {
+			nodes = append(nodes, node)
 		}
 	}
-	return cmp.Or(t.letToolsModify(c, false), acl.Restrict(node, acl.Read, acl.Read, uids))
+	return nodes
 }
 
-// Restore undoes Restrict. The node outlives its instance, and the file in /proc does not.
-func (t Tree) Restore(c Capability) error {
-	errs := []error{acl.Reset(filepath.Join(t.Root, c.node()), c.Mode&fs.ModePerm), t.letToolsModify(c, true)}
-	for i, err := range errs {
-		if errors.Is(err, fs.ErrNotExist) {
-			errs[i] = nil
+// IMEXNodes returns the channels for NVLink between hosts that the operator has opened to every user.
+func (t Tree) IMEXNodes(majors Majors) []gpu.Node {
+	const name, everyone = "nvidia-caps-imex-channels", 0o006
+	var nodes []gpu.Node
+	entries, _ := os.ReadDir(filepath.Join(t.Root, "dev", name))
+	for _, entry := range entries {
+		minor, nameErr := strconv.Atoi(strings.TrimPrefix(entry.Name(), "channel"))
+		info, err := entry.Info()
+		if nameErr == nil && err == nil && info.Mode()&everyone == everyone && majors[name] != 0 {
+			nodes = append(nodes, gpu.Node{Path: filepath.Join("/dev", name, entry.Name()), Major: majors[name], Minor: minor})
 		}
 	}
-	return errors.Join(errs...)
-}
-
-// letToolsModify says whether NVIDIA's tools may put the node's default mode back, as they do whenever they open it.
-func (t Tree) letToolsModify(c Capability, allowed bool) error {
-	file, err := os.OpenFile(filepath.Join(t.Root, c.File), os.O_WRONLY|os.O_APPEND, 0)
-	if err != nil {
-		return err
-	}
-	setting := "DeviceFileModify: 0\n"
-	if allowed {
-		setting = "DeviceFileModify: 1\n"
-	}
-	_, err = file.WriteString(setting)
-	return errors.Join(err, file.Close())
+	return nodes
 }

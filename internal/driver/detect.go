@@ -4,8 +4,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
+
+	"github.com/fracgpu/fracgpu/internal/pci"
 )
 
 // Hardware is what PCI and DMI say of the host. No metadata service is ever asked.
@@ -26,11 +27,6 @@ func readText(path ...string) string {
 	return strings.TrimSpace(string(text))
 }
 
-func readHex(path ...string) int {
-	number, _ := strconv.ParseInt(readText(path...), 0, 32)
-	return int(number)
-}
-
 // Detect reads the host under root.
 func Detect(root string, settings Settings) Hardware {
 	var found Hardware
@@ -42,22 +38,27 @@ func Detect(root string, settings Settings) Hardware {
 	case readText(dmi, "sys_vendor") == "Vultr":
 		found.Cloud = "vultr"
 	}
-	devices, _ := filepath.Glob(filepath.Join(root, "sys/bus/pci/devices/*"))
 	table := slices.Concat(settings.VGPUs, known().VGPUs)
-	for _, dir := range devices {
-		const nvidia, vga, threeD = 0x10de, 0x0300, 0x0302
-		if class := readHex(dir, "class") >> 8; readHex(dir, "vendor") != nvidia || (class != vga && class != threeD) {
-			continue
-		}
-		device, subsystem := readHex(dir, "device"), readHex(dir, "subsystem_device")
-		i := slices.IndexFunc(table, func(k KnownVGPU) bool {
-			return k.Device == device && (k.Subsystem == 0 || k.Subsystem == subsystem) && (k.Cloud == "" || strings.EqualFold(k.Cloud, found.Cloud))
-		})
+	for _, card := range pci.GPUs(root) {
+		i := slices.IndexFunc(table, func(k KnownVGPU) bool { return k.matches(card, found.Cloud) })
 		if i < 0 {
 			found.OtherCards++
 		} else {
-			found.VGPUs = append(found.VGPUs, VGPU{Address: filepath.Base(dir), Name: table[i].Name})
+			found.VGPUs = append(found.VGPUs, VGPU{Address: card.Address, Name: table[i].Name})
 		}
 	}
 	return found
+}
+
+// wholeCards are the subsystem ids of the physical A10 and A16, which a cloud may pass through beside its vGPUs.
+var wholeCards = []int{0x1482, 0x14a9}
+
+func (k KnownVGPU) matches(card pci.GPU, cloud string) bool {
+	switch {
+	case k.Device != card.Device, k.Cloud != "" && !strings.EqualFold(k.Cloud, cloud):
+		return false
+	case k.Subsystem == 0:
+		return !slices.Contains(wholeCards, card.Subsystem)
+	}
+	return k.Subsystem == card.Subsystem
 }

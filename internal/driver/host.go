@@ -3,7 +3,6 @@ package driver
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"fmt"
 	"io"
 	"os"
@@ -16,7 +15,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/fracgpu/fracgpu/internal/hostpath"
 	"github.com/fracgpu/fracgpu/internal/proc"
+	"github.com/fracgpu/fracgpu/internal/systemd"
 )
 
 // jobVariable marks every process of an install, so that one that has left its process group is still found.
@@ -33,15 +34,7 @@ func (h host) exists(path string) bool {
 	return err == nil
 }
 
-// find looks under the root and never on PATH: a program from elsewhere would change another host than the one examined.
-func (h host) find(program string) string {
-	for _, dir := range []string{"usr/local/sbin", "usr/local/bin", "usr/sbin", "usr/bin", "sbin", "bin"} {
-		if h.exists(filepath.Join(dir, program)) {
-			return filepath.Join(h.root, dir, program)
-		}
-	}
-	return ""
-}
+func (h host) find(program string) string { return hostpath.Program(h.root, program) }
 
 func (h host) kernel() string {
 	return cmp.Or(readText(h.root, "proc/sys/kernel/osrelease"), readText("/proc/sys/kernel/osrelease"))
@@ -66,7 +59,8 @@ func (h host) run(ctx context.Context, program string, args ...string) error {
 	defer lifeline.Close()
 	defer held.Close()
 	env := []string{jobVariable + "=" + h.dir, "TMPDIR=" + h.dir, "DEBIAN_FRONTEND=noninteractive"}
-	command := exec.CommandContext(ctx, "/bin/sh", slices.Concat([]string{"-c", guard, "sh"}, h.ownUnit(env), []string{path}, args)...)
+	ownUnit := systemd.Manager{Root: h.root}.OutsideSandbox("driver-install", env, systemd.EndsWithDaemon, "WorkingDirectory="+h.dir)
+	command := exec.CommandContext(ctx, "/bin/sh", slices.Concat([]string{"-c", guard, "sh"}, ownUnit, []string{path}, args)...)
 	command.Env = slices.Concat(os.Environ(), env, []string{"NOTIFY_SOCKET="})
 	command.Dir, command.Stdout, command.Stderr, command.ExtraFiles = h.dir, h.log, h.log, []*os.File{lifeline}
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
@@ -75,24 +69,6 @@ func (h host) run(ctx context.Context, program string, args ...string) error {
 		return fmt.Errorf("%s failed: %w", filepath.Base(program), cmp.Or(context.Cause(ctx), err))
 	}
 	return nil
-}
-
-// ownUnit returns the words that run a command in a transient unit, outside the daemon's sandbox, and ending with the daemon.
-// It returns none when the daemon is not that service.
-func (h host) ownUnit(env []string) []string {
-	const service = "fracgpud.service"
-	runner := h.find("systemd-run")
-	if runner == "" || !strings.Contains(readText("/proc/self/cgroup"), "/"+service) {
-		return nil
-	}
-	words := []string{
-		runner, "--quiet", "--wait", "--pipe", "--collect", "--unit=fracgpu-driver-install-" + strings.ToLower(rand.Text()[:6]),
-		"--property=BindsTo=" + service, "--property=WorkingDirectory=" + h.dir,
-	}
-	for _, entry := range env {
-		words = append(words, "--setenv="+entry)
-	}
-	return append(words, "--")
 }
 
 // endLeftovers kills what an install has left running, also an earlier daemon's. The licence daemon is meant to stay.
@@ -137,31 +113,6 @@ func (h host) checkSpace(installerBytes int64) error {
 		return blocked("%s has %d MiB free and the install needs %d; free some space", h.dir, int64(stat.Bavail)*stat.Bsize>>20, needed>>20)
 	}
 	return nil
-}
-
-// packageCommands returns what installs the missing build packages; nothing when none is missing.
-func (h host) packageCommands() ([][]string, error) {
-	apt, dnf := h.find("apt-get") != "", h.find("dnf") != ""
-	var missing []string
-	for _, program := range []string{"gcc", "make", "dkms"} {
-		if h.find(program) == "" {
-			missing = append(missing, program)
-		}
-	}
-	if kernel := h.kernel(); !h.exists(filepath.Join("lib/modules", kernel, "build")) && apt {
-		missing = append(missing, "linux-headers-"+kernel)
-	} else if !h.exists(filepath.Join("lib/modules", kernel, "build")) {
-		missing = append(missing, "kernel-devel-"+kernel)
-	}
-	switch {
-	case len(missing) == 0:
-		return nil, nil
-	case apt: // a new cloud machine is often still updating itself, and holds the lock
-		return [][]string{{"apt-get", "update"}, append([]string{"apt-get", "install", "-y", "-o", "DPkg::Lock::Timeout=300"}, missing...)}, nil
-	case dnf:
-		return [][]string{append([]string{"dnf", "install", "-y"}, missing...)}, nil
-	}
-	return nil, blocked("install %s, and run `fracgpuctl driver install`; neither apt nor dnf is here to do it", strings.Join(missing, ", "))
 }
 
 const gridd = "nvidia-gridd"

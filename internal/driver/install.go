@@ -21,8 +21,20 @@ type job struct {
 	hardware Hardware
 }
 
-func (j job) installerArgs() []string {
-	return []string{"--silent", "--no-questions", "--ui=none", "--dkms", "--kernel-module-type=" + j.settings.ModuleType}
+// installerArgs returns the options for the installer of that version, which is empty where the file's name does not tell.
+func (j job) installerArgs(version Version, dkms bool) []string {
+	// The installer test-loads nvidia-drm and stops if that fails, as it does on cloud images. CUDA does not need that module.
+	args := []string{"--silent", "--no-questions", "--ui=none", "--no-drm"}
+	if dkms {
+		args = append(args, "--dkms")
+	}
+	switch {
+	case version == "" || version.compare("560.0") >= 0:
+		return append(args, "--kernel-module-type="+j.settings.ModuleType)
+	case j.settings.ModuleType == "open":
+		return append(args, "-m=kernel-open")
+	}
+	return args // older installers build the proprietary module unless told otherwise
 }
 
 // plan returns the steps of a full install in words, and changes nothing.
@@ -37,11 +49,11 @@ func (j job) plan(ctx context.Context) ([]string, error) {
 	commands, err := j.packageCommands()
 	var steps []string
 	for _, command := range commands {
-		steps = append(steps, "run "+strings.Join(command, " "))
+		steps = append(steps, "run "+command.String())
 	}
 	return append(steps,
 		fmt.Sprintf("fetch %s into %s, and verify it", installer.Location, j.dir),
-		fmt.Sprintf("run it with %s, for %s at most", strings.Join(j.installerArgs(), " "), j.settings.Timeout),
+		fmt.Sprintf("run it with %s, for %s at most", strings.Join(j.installerArgs(installer.Version, true), " "), j.settings.Timeout),
 		"load the modules nvidia and nvidia-uvm", "start "+gridd, "confirm that the card answers and is licensed"), err
 }
 
@@ -68,7 +80,7 @@ func (j job) repair(ctx context.Context) error {
 	if err := j.check(record.Attempted); err != nil {
 		return err
 	}
-	if record.Installed && record.Kernel != j.kernel() {
+	if record.Installed && record.Kernel != j.kernel() && j.find("dkms") != "" {
 		err := j.installPackages(ctx)
 		if err == nil {
 			j.step("installing", "building the module for kernel "+j.kernel())
@@ -115,7 +127,8 @@ func (j job) install(ctx context.Context) error {
 	if err := j.runLimited(ctx, "/bin/sh", file, "--check"); err != nil {
 		return errors.Join(fmt.Errorf("the installer's own check: %w", err), os.Remove(file))
 	}
-	if err := j.runLimited(ctx, "/bin/sh", append([]string{file}, j.installerArgs()...)...); err != nil {
+	args := j.installerArgs(installer.Version, j.find("dkms") != "")
+	if err := j.runLimited(ctx, "/bin/sh", append([]string{file}, args...)...); err != nil {
 		return fmt.Errorf("the installer: %w", err)
 	}
 	if err := j.updateRecord(func(r *installRecord) {
@@ -131,10 +144,9 @@ func (j job) install(ctx context.Context) error {
 
 func (j job) installPackages(ctx context.Context) error {
 	commands, err := j.packageCommands()
-	for i, command := range commands {
-		j.step("packages", "running "+strings.Join(command, " "))
-		// One unreachable repository fails `apt-get update`, so only the install itself decides.
-		if err := j.runLimited(ctx, command[0], command[1:]...); err != nil && i == len(commands)-1 {
+	for _, command := range commands {
+		j.step("packages", "running "+command.String())
+		if err := j.runLimited(ctx, command.argv[0], command.argv[1:]...); err != nil && !command.optional {
 			return err
 		}
 	}

@@ -5,6 +5,12 @@ vgpus:
   - {device: 0x27b8, subsystem: 0x1733, name: NVIDIA L4-3Q}
   - {device: 0x27b8, subsystem: 0x1735, name: NVIDIA L4-6Q}
   - {device: 0x27b8, subsystem: 0x1737, name: NVIDIA L4-12Q}
+  - {device: 0x2236, subsystem: 0x14bb, name: NVIDIA A10-4Q}
+  - {device: 0x2236, subsystem: 0x14bd, name: NVIDIA A10-8Q}
+  - {device: 0x2236, subsystem: 0x14be, name: NVIDIA A10-12Q}
+  - {device: 0x2236, subsystem: 0x14bf, name: NVIDIA A10-24Q}
+  - {device: 0x25b6, subsystem: 0x1600, name: NVIDIA A16-2Q}
+  - {device: 0x25b6, subsystem: 0x1602, name: NVIDIA A16-8Q}
   - {device: 0x2236, cloud: azure, name: NVIDIA A10 vGPU}
   - {device: 0x25b6, cloud: vultr, name: NVIDIA A16 vGPU}
 

@@ -11,6 +11,8 @@ var (
 	ErrInUse         = errors.New("in use by another client")
 	ErrResetRequired = errors.New("the card needs a reset")
 	ErrLost          = errors.New("the card has fallen off the bus")
+	// ErrDRMLoaded comes with a failed reset, or a switch that needs one, while that module is loaded.
+	ErrDRMLoaded = errors.New("the kernel module nvidia_drm holds the card")
 	// ErrNotCreated marks a failure to build an instance that left nothing on the card.
 	ErrNotCreated = errors.New("no instance was created")
 )

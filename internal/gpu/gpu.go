@@ -19,6 +19,9 @@ type Card struct {
 	MemoryMiB int
 	UsableMiB int // MemoryMiB less what the driver reserves
 
+	// UnifiedMemory says that the card has no memory of its own, as a GB10. MemoryMiB is then the host's.
+	UnifiedMemory bool
+
 	MIGCapable   bool
 	VoltaOrNewer bool
 	VGPU         bool
@@ -95,7 +98,13 @@ type Process struct {
 	ViaMPS    bool
 	Graphics  bool      // it only draws, as a display server does
 	Lineage   []proc.ID // it and its ancestors, when it was first seen
-	Key       string    // the lease key in its environment, or in the nearest ancestor's
+	Key       string    // the lease keys in its environment, or in the nearest ancestor's, with commas between
+}
+
+// IsDesktop reports whether the process only draws, and holds as little as a display server or a window does.
+func (p Process) IsDesktop() bool {
+	const mostMiB = 1024
+	return p.Graphics && p.MemoryMiB <= mostMiB
 }
 
 // Node is a character device.
@@ -107,8 +116,9 @@ type Node struct {
 
 // MPS is the state of one control daemon.
 type MPS struct {
-	Version int
-	Problem string // worded to follow "MPS"; empty while it is well
+	Version    int
+	SingleUser bool   // it serves one user at a time
+	Problem    string // worded to follow "MPS"; empty while it is well
 }
 
 // State is what a card holds at one moment.
@@ -125,4 +135,7 @@ type State struct {
 
 	MPSInstalled bool
 	MPS          map[string]MPS // by device
+
+	// NeedsAdmit says that something which was set up for the tenants has changed by itself.
+	NeedsAdmit bool
 }

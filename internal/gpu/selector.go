@@ -5,10 +5,18 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+
+	"github.com/fracgpu/fracgpu/internal/pci"
 )
 
-// Is reports whether text is the card's index or UUID.
+// Is reports whether text is the card's index, UUID or PCI address.
 func (c Card) Is(text string) bool {
+	switch {
+	case text == "":
+		return false
+	case strings.Contains(text, ":"):
+		return pci.Address(text) == pci.Address(c.BusID)
+	}
 	return text == strconv.Itoa(c.Index) || strings.EqualFold(text, c.UUID)
 }
 

@@ -1,9 +1,10 @@
-// Package hostpath holds the default places of fracgpu's files.
+// Package hostpath holds the default places of fracgpu's files, and finds the host's own.
 package hostpath
 
 import (
 	"os"
 	"path/filepath"
+	"runtime"
 )
 
 // The defaults, below the root.
@@ -19,4 +20,39 @@ func ClientSocket() string {
 		return socket
 	}
 	return filepath.Join(os.Getenv("FRACGPU_ROOT"), Socket)
+}
+
+// Program returns the path of a program of the host under root, or "".
+// It never looks on PATH: a program from elsewhere would change another host than the one examined.
+func Program(root, name string) string {
+	for _, dir := range []string{"usr/local/sbin", "usr/local/bin", "usr/sbin", "usr/bin", "sbin", "bin"} {
+		path := filepath.Join(root, dir, name)
+		if _, err := os.Stat(path); err == nil {
+			return path
+		}
+	}
+	return ""
+}
+
+// MultiarchDir is where Debian and Ubuntu keep this architecture's libraries.
+func MultiarchDir() string {
+	return "/usr/lib/" + map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[runtime.GOARCH] + "-linux-gnu"
+}
+
+// DriverLibraryDirs lists the folders in which distributions put the driver's libraries.
+func DriverLibraryDirs() []string {
+	return []string{MultiarchDir(), MultiarchDir() + "/nvidia/current", "/usr/lib64", "/usr/lib"}
+}
+
+// Sibling returns the path of one of fracgpu's programs that is installed beside the running one, or "".
+func Sibling(name string) string {
+	self, err := os.Executable()
+	if err != nil {
+		return ""
+	}
+	path := filepath.Join(filepath.Dir(self), name)
+	if _, err := os.Stat(path); err != nil {
+		return ""
+	}
+	return path
 }

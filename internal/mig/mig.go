@@ -133,14 +133,18 @@ func (c *Card) eachCompute(profileID int, instance nvml.Instance, visit func(nvm
 // SetMode turns MIG on or off. The caller has made sure that the card is empty.
 func (c *Card) SetMode(on bool) error {
 	err := c.device.SetMIGMode(on)
-	if errors.Is(err, gpu.ErrInUse) {
-		// Left pending, the change would strike at some later reset, under whoever has the card by then.
-		if current, _, readErr := c.device.MIGMode(); readErr == nil {
-			_ = c.device.SetMIGMode(current)
-		}
+	if err == nil || errors.Is(err, gpu.ErrResetRequired) {
+		return err
+	}
+	// Left pending, the change would strike at some later reset, under whoever has the card by then.
+	if current, pending, readErr := c.device.MIGMode(); readErr == nil && pending != current {
+		_ = c.device.SetMIGMode(current)
 	}
 	return err
 }
+
+// ForgetHandles drops what is remembered by the driver's handles, which do not outlast a reset.
+func (c *Card) ForgetHandles() { c.uuids = nil }
 
 // Create makes a GPU instance that holds compute instances of the given slice counts.
 func (c *Card) Create(profileID, start int, computes []int) error {

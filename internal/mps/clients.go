@@ -3,8 +3,11 @@ package mps
 import (
 	"errors"
 	"fmt"
+	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -15,7 +18,6 @@ import (
 // Limits is what one lease may use of a server.
 type Limits struct {
 	Lease          string
-	UID            int
 	MemoryMiB      int
 	ComputePercent int
 }
@@ -23,7 +25,11 @@ type Limits struct {
 // PipeVariable names the folder through which a client finds its daemon.
 const PipeVariable = "CUDA_MPS_PIPE_DIRECTORY"
 
-const namespacePrefix = "l_"
+// ShmVariable names the folder that a container must have as its /dev/shm, where that is not the host's.
+const ShmVariable = "FRACGPU_MPS_SHM_DIRECTORY"
+
+// A namespace's name is the prefix and its lease's id. Release 1 wrote an underscore, which some drivers are said to refuse.
+const namespacePrefix, oldNamespacePrefix = "l", "l_"
 
 // Serves says why the daemon cannot take that user's clients.
 func (d *Daemon) Serves(uid int) error {
@@ -35,39 +41,80 @@ func (d *Daemon) Serves(uid int) error {
 
 // OpenTo lets those users, and no others, reach the daemon.
 func (d *Daemon) OpenTo(uids []int) error {
-	return acl.Restrict(d.door(), acl.Read|acl.Write|acl.Enter, acl.Enter, uids)
+	return acl.Restrict(d.door(), acl.All, acl.Enter, uids)
 }
 
 // Admit prepares for a lease's clients, and returns the variables that make a process one.
-// In v2 the variables are all that limits it. In v3 its namespace does, whatever its environment says.
+// In v2 the variables are all that limits it. In v3 its namespace does.
 func (d *Daemon) Admit(limits Limits) (map[string]string, error) {
 	memory := fmt.Sprintf("%dM", limits.MemoryMiB)
 	env := map[string]string{
-		PipeVariable:                        d.pipes(),
-		"CUDA_MPS_PINNED_DEVICE_MEM_LIMIT":  d.Device + "=" + memory,
+		PipeVariable: d.pipes(),
+		// Each daemon has one device. Driver 535 stops reading this list at the name of a MIG device.
+		"CUDA_MPS_PINNED_DEVICE_MEM_LIMIT":  "0=" + memory,
 		"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": strconv.Itoa(limits.ComputePercent),
+	}
+	if d.PrivateShm {
+		env[ShmVariable] = d.shm()
 	}
 	if !d.V3 {
 		return env, nil
 	}
-	name, server := namespacePrefix+limits.Lease, "--server="+serverName
-	// It exists already after an adoption. If it cannot be created, setting it fails too.
-	_, createErr := d.ask(commandTimeout, "namespace", "create", name, server)
-	if _, err := d.ask(commandTimeout, "namespace", "set", name, server,
-		"--pinned-memory-limit="+memory, fmt.Sprint("--active-thread-percentage=", limits.ComputePercent)); err != nil {
-		return nil, errors.Join(createErr, err)
+	name := d.namespaceOf(limits.Lease)
+	env[PipeVariable] = d.namespaceDir(name)
+	_, createErr := d.askNamespace("create", name)
+	_, setErr := d.askNamespace("set", name, "--pinned-memory-limit="+memory, fmt.Sprint("--active-thread-percentage=", limits.ComputePercent))
+	if createErr == nil || setErr == nil {
+		return env, setErr
 	}
-	env[PipeVariable] = filepath.Join(d.pipes(), serverName, name)
-	return env, acl.Restrict(env[PipeVariable], acl.Read|acl.Write|acl.Enter, acl.Read|acl.Write|acl.Enter, []int{limits.UID})
+	// A namespace that exists and cannot be set has clients, which it got only after an earlier fracgpud had set it.
+	if _, err := d.askNamespace("get", name); err != nil {
+		return nil, errors.Join(createErr, setErr)
+	}
+	return env, nil
+}
+
+func (d *Daemon) askNamespace(verb, name string, options ...string) (string, error) {
+	return d.ask(commandTimeout, append([]string{"namespace", verb, name, "--server=" + serverName}, options...)...)
+}
+
+func (d *Daemon) namespaceDir(name string) string { return filepath.Join(d.pipes(), serverName, name) }
+
+func (d *Daemon) namespaceOf(lease string) string {
+	if _, err := os.Stat(d.namespaceDir(oldNamespacePrefix + lease)); err == nil {
+		return oldNamespacePrefix + lease
+	}
+	return namespacePrefix + lease
+}
+
+// Separate keeps each holder to the namespaces of their own leases. It takes the uid of each lease's holder.
+//
+// A namespace is closed to the other holders and open to everyone else, since a container
+// has only its own folder mounted and may run as any uid. Nobody else gets through the door.
+func (d *Daemon) Separate(holders map[string]int) error {
+	if !d.V3 {
+		return nil
+	}
+	// These two lead to the server with no namespace's limits.
+	errs := []error{acl.Reset(filepath.Join(d.pipes(), "control"), 0o600), acl.Reset(d.namespaceDir("default"), 0o700)}
+	for lease, holder := range holders {
+		others := slices.DeleteFunc(slices.Collect(maps.Values(holders)), func(uid int) bool { return uid == holder })
+		errs = append(errs, acl.Exclude(d.namespaceDir(d.namespaceOf(lease)), acl.All, acl.All, others))
+	}
+	return errors.Join(slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, fs.ErrNotExist) })...)
 }
 
 // Dismiss removes the namespaces of all leases but those that stay.
 func (d *Daemon) Dismiss(stays func(lease string) bool) {
-	entries, _ := os.ReadDir(filepath.Join(d.pipes(), serverName))
+	entries, _ := os.ReadDir(d.namespaceDir(""))
 	for _, entry := range entries {
-		if lease, ours := strings.CutPrefix(entry.Name(), namespacePrefix); ours && d.V3 && !stays(lease) {
-			// This fails while a client is left, and is tried again at the next change of tenants.
-			_, _ = d.ask(commandTimeout, "namespace", "delete", entry.Name(), "--server="+serverName)
+		lease, ours := strings.CutPrefix(entry.Name(), namespacePrefix)
+		if !d.V3 || !ours || stays(strings.TrimPrefix(lease, "_")) {
+			continue
+		}
+		// This fails while a client is left, and is tried again at the next change of tenants. No new client gets in meanwhile.
+		if _, err := d.askNamespace("delete", entry.Name()); err != nil {
+			_ = acl.Reset(d.namespaceDir(entry.Name()), 0o700)
 		}
 	}
 }
@@ -79,7 +126,7 @@ func (d *Daemon) Terminate(pid int) error {
 		_, err := d.ask(patience, "client", "terminate", strconv.Itoa(pid))
 		return err
 	}
-	servers, err := d.ask(commandTimeout, "get_server_list")
+	servers, err := d.listServers()
 	for server := range strings.FieldsSeq(servers) {
 		_, terminateErr := d.ask(patience, "terminate_client", server, strconv.Itoa(pid))
 		err = errors.Join(err, terminateErr)

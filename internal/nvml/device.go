@@ -2,7 +2,6 @@ package nvml
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	gonvml "github.com/NVIDIA/go-nvml/pkg/nvml"
@@ -17,12 +16,33 @@ type Device struct {
 	index   int
 }
 
-// Describe reads what NVML knows of the card. NUMANode and Fraction come from elsewhere.
+// UUID reads the card's UUID.
+func (d *Device) UUID() (string, error) {
+	uuid, result := d.handle.GetUUID()
+	return uuid, check("reading the UUID", result)
+}
+
+// Reattach gets a new handle for the card, after NVML was closed or the card was reset. Its index may have changed.
+func (d *Device) Reattach(card gpu.Card) error {
+	var handle gonvml.Device
+	var result gonvml.Return
+	if card.BusID != "" {
+		handle, result = d.library.nvml.DeviceGetHandleByPciBusId(card.BusID)
+	} else {
+		handle, result = d.library.nvml.DeviceGetHandleByUUID(card.UUID)
+	}
+	if result == gonvml.SUCCESS {
+		d.handle = handle
+	}
+	return check("opening the card again", result)
+}
+
+// Describe reads what NVML knows of the card. NUMANode, Fraction and the size of unified memory come from elsewhere.
 func (d *Device) Describe() (gpu.Card, error) {
-	uuid, uuidResult := d.handle.GetUUID()
+	uuid, uuidErr := d.UUID()
 	model, modelResult := d.handle.GetName()
 	pci, pciResult := d.handle.GetPciInfo()
-	memory, memoryErr := d.memory(d.handle)
+	memory, memoryResult := d.memory()
 	major, _, capabilityResult := d.handle.GetCudaComputeCapability()
 	virtualization, virtualizationResult := d.handle.GetVirtualizationMode()
 	migResult := gonvml.ERROR_NOT_SUPPORTED
@@ -31,33 +51,37 @@ func (d *Device) Describe() (gpu.Card, error) {
 	}
 	vgpu := virtualizationResult == gonvml.SUCCESS && virtualization == gonvml.GPU_VIRTUALIZATION_MODE_VGPU
 	card := gpu.Card{
-		Index: d.index, UUID: uuid, Model: model,
+		Index: d.index, UUID: uuid, Model: cmp.Or(model, "NVIDIA GPU"),
 		BusID: text(pci.BusId[:]), PCIDevice: uint16(pci.PciDeviceId >> 16),
 		MemoryMiB: toMiB(memory.Total), UsableMiB: toMiB(memory.Total - memory.Reserved),
+		UnifiedMemory: memory.Total == 0,
 		// A guest on a MIG-backed vGPU reports MIG mode but cannot create instances.
 		MIGCapable: migResult == gonvml.SUCCESS && !vgpu, VoltaOrNewer: major >= 7, VGPU: vgpu,
 	}
 	return card, cmp.Or(
-		check("reading the UUID", uuidResult), check("reading the model", modelResult),
-		optional("reading the PCI address", pciResult), memoryErr,
+		uuidErr, optional("reading the model", modelResult),
+		optional("reading the PCI address", pciResult), optional("reading the memory", memoryResult),
 		optional("reading the compute capability", capabilityResult),
 		optional("reading the virtualization mode", virtualizationResult),
 		optional("reading the MIG mode", migResult))
 }
 
-func (d *Device) memory(handle gonvml.Device) (gonvml.Memory_v2, error) {
+func (d *Device) memory() (gonvml.Memory_v2, gonvml.Return) {
 	if d.library.has("nvmlDeviceGetMemoryInfo_v2") {
-		if memory, result := handle.GetMemoryInfo_v2(); result == gonvml.SUCCESS {
-			return memory, nil
+		if memory, result := d.handle.GetMemoryInfo_v2(); result == gonvml.SUCCESS {
+			return memory, result
 		}
 	}
-	memory, result := handle.GetMemoryInfo()
-	return gonvml.Memory_v2{Total: memory.Total, Free: memory.Free, Used: memory.Used}, check("reading the memory", result)
+	memory, result := d.handle.GetMemoryInfo()
+	return gonvml.Memory_v2{Total: memory.Total, Free: memory.Free, Used: memory.Used}, result
 }
 
 // Minor returns the N of /dev/nvidiaN. A change of MIG mode can renumber it.
 func (d *Device) Minor() (int, error) {
 	minor, result := d.handle.GetMinorNumber()
+	if lacks(result) {
+		minor = d.index // the two usually agree, and 0 would be another card's
+	}
 	return minor, optional("reading the minor number", result)
 }
 
@@ -81,61 +105,6 @@ func (d *Device) Links() []string {
 	}
 	slices.Sort(remotes)
 	return slices.Compact(remotes)
-}
-
-// Context is a process's hold on the card.
-type Context struct {
-	PID       int
-	MemoryMiB int
-	Place     Place // meaningful with MIG on
-	ViaMPS    bool
-	Graphics  bool
-}
-
-// Contexts merges the driver's three lists: MPS clients, other compute processes and graphics.
-func (d *Device) Contexts() ([]Context, error) { return d.contexts(true) }
-
-// PlainContexts lists only the compute processes that are no MPS clients. An MPS server is one.
-func (d *Device) PlainContexts() ([]Context, error) { return d.contexts(false) }
-
-func (d *Device) contexts(all bool) ([]Context, error) {
-	lists := []struct {
-		symbol           string
-		read             func() ([]gonvml.ProcessInfo, gonvml.Return)
-		viaMPS, graphics bool
-	}{
-		{"nvmlDeviceGetMPSComputeRunningProcesses", d.handle.GetMPSComputeRunningProcesses, true, false},
-		{"nvmlDeviceGetComputeRunningProcesses", d.handle.GetComputeRunningProcesses, false, false},
-		{"nvmlDeviceGetGraphicsRunningProcesses", d.handle.GetGraphicsRunningProcesses, false, true},
-	}
-	var contexts []Context
-	for _, list := range lists {
-		if (!all && (list.viaMPS || list.graphics)) || (!d.library.has(list.symbol) && !d.library.has(list.symbol+"_v3")) {
-			continue
-		}
-		processes, result := list.read()
-		if result == gonvml.ERROR_NOT_SUPPORTED {
-			continue
-		}
-		// Not being allowed to see the processes must not pass for an empty card.
-		if err := check("listing processes", result); err != nil {
-			return nil, err
-		}
-		for _, process := range processes {
-			context := Context{
-				PID: int(process.Pid), ViaMPS: list.viaMPS, Graphics: list.graphics,
-				Place: Place{int(process.GpuInstanceId), int(process.ComputeInstanceId)},
-			}
-			if process.UsedGpuMemory != math.MaxUint64 { // NVML's "not available"
-				context.MemoryMiB = toMiB(process.UsedGpuMemory)
-			}
-			// A process that both computes and draws is on two lists with the same memory.
-			if !slices.ContainsFunc(contexts, func(c Context) bool { return c.PID == context.PID && c.Place == context.Place }) {
-				contexts = append(contexts, context)
-			}
-		}
-	}
-	return contexts, nil
 }
 
 // Unlicensed reports whether the device needs a licence and has none.

@@ -42,7 +42,7 @@ func (m *Meter) Measure(instances []int) (sample gpu.Sample, complete bool) {
 			sample.Card[field.Name] = field.scaled(float64(value))
 		}
 	}
-	if memory, err := d.memory(d.handle); err == nil {
+	if memory, result := d.memory(); result == gonvml.SUCCESS && memory.Total > 0 {
 		sample.Card[gpu.FieldMemoryTotal], sample.Card[gpu.FieldMemoryFree] = float64(toMiB(memory.Total)), float64(toMiB(memory.Free))
 		if sample.Card[gpu.FieldMemoryUsed] = float64(toMiB(memory.Used)); memory.Version != 0 {
 			sample.Card[fieldMemoryReserved] = float64(toMiB(memory.Reserved))
@@ -177,47 +177,10 @@ func (m *Meter) compare(before, after gonvml.GpmSample, into gpu.Readings) {
 	}
 }
 
-// Faults returns what the driver has reported since the last call, without waiting. Watching is false on a card that reports nothing.
-func (m *Meter) Faults() (faults []gpu.Fault, watching bool) {
-	m.Subscribe()
-	for m.events != nil && len(faults) < 64 {
-		event, result := m.events.Wait(0)
-		if result != gonvml.SUCCESS {
-			if result != gonvml.ERROR_TIMEOUT {
-				m.Unsubscribe()
-			}
-			break
-		}
-		fault := gpu.Fault{Instance: int(int32(event.GpuInstanceId))} // 0xFFFFFFFF is the whole card
-		if event.EventType == gonvml.EventTypeXidCriticalError {
-			fault.Xid = int(event.EventData)
-		}
-		faults = append(faults, fault)
-	}
-	return faults, m.events != nil
-}
-
-// Subscribe has the driver keep the card's faults for Faults. One that comes while nobody is subscribed is lost.
-func (m *Meter) Subscribe() {
-	if m.events != nil || m.declined {
-		return
-	}
-	d := m.device
-	supported, result := d.handle.GetSupportedEventTypes()
-	wanted := supported & (gonvml.EventTypeXidCriticalError | gonvml.EventTypeDoubleBitEccError)
-	if m.declined = result == gonvml.ERROR_NOT_SUPPORTED || (result == gonvml.SUCCESS && wanted == 0); result != gonvml.SUCCESS || m.declined {
-		return
-	}
-	if set, result := d.library.nvml.EventSetCreate(); result == gonvml.SUCCESS {
-		if m.events = set; d.handle.RegisterEvents(wanted, set) != gonvml.SUCCESS {
-			m.Unsubscribe()
-		}
-	}
-}
-
-// Unsubscribe lets go of the card until the next Subscribe. A monitoring client can keep the MIG mode from changing.
-func (m *Meter) Unsubscribe() {
-	if m.events != nil {
-		_, m.events = m.events.Free(), nil
+// Close frees all that the meter holds in NVML. It can be used again afterwards.
+func (m *Meter) Close() {
+	m.Unsubscribe()
+	for instance := range m.baselines {
+		m.Forget(instance)
 	}
 }

@@ -42,14 +42,14 @@ func (d *Device) Profiles(cardMemoryMiB int) (gpu.Profiles, error) {
 		info, result := d.handle.GetGpuInstanceProfileInfo(enum)
 		if result == gonvml.ERROR_INVALID_ARGUMENT {
 			break
-		} else if result == gonvml.ERROR_NOT_SUPPORTED {
+		} else if lacks(result) {
 			continue
 		} else if err := check("reading a MIG profile", result); err != nil {
 			return nil, err
 		}
 		placements, result := d.handle.GetGpuInstancePossiblePlacements(&info)
-		if result != gonvml.ERROR_NOT_SUPPORTED && result != gonvml.SUCCESS {
-			return nil, check("reading a MIG profile's placements", result)
+		if err := optional("reading a MIG profile's placements", result); err != nil {
+			return nil, err
 		}
 		name, named := d.profileName(enum, info, cardMemoryMiB)
 		if !named || len(placements) == 0 || info.InstanceCount == 0 {

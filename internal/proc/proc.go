@@ -23,6 +23,7 @@ type ID struct {
 type Info struct {
 	ID
 	Parent  int
+	Session int
 	Command string
 }
 
@@ -40,7 +41,7 @@ func Find(pid int) (Info, error) {
 	if err != nil || stat.State == "X" || (stat.State == "Z" && stat.NumThreads <= 1) {
 		return Info{}, ErrGone
 	}
-	return Info{ID: ID{PID: pid, Start: stat.Starttime}, Parent: stat.PPID, Command: stat.Comm}, nil
+	return Info{ID: ID{PID: pid, Start: stat.Starttime}, Parent: stat.PPID, Session: stat.Session, Command: stat.Comm}, nil
 }
 
 // Alive reports whether this very process still runs.
@@ -144,10 +145,19 @@ func ExitStatus(status syscall.WaitStatus) int {
 	return status.ExitStatus()
 }
 
+// Environ returns the environment that a process was started with. It is empty for one that cannot be read.
+func Environ(pid int) []string {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return nil
+	}
+	environment, _ := process.Environ()
+	return environment
+}
+
 // Getenv returns a variable of the environment that a process was started with, or "".
 func Getenv(pid int, name string) string {
-	environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
-	for entry := range strings.SplitSeq(string(environment), "\x00") {
+	for _, entry := range Environ(pid) {
 		if value, found := strings.CutPrefix(entry, name+"="); found {
 			return strings.Clone(value)
 		}

@@ -49,8 +49,8 @@ func (m Manager) connect(ctx context.Context) (*sddbus.Conn, error) {
 	return conn, nil
 }
 
-// start runs one job, and waits for its result.
-func (m Manager) start(ctx context.Context, unit string, job func(*sddbus.Conn, chan<- string) (int, error)) error {
+// runJob runs one job, and waits for its result.
+func (m Manager) runJob(ctx context.Context, doing string, job func(*sddbus.Conn, chan<- string) (int, error)) error {
 	conn, err := m.connect(ctx)
 	if err != nil {
 		return err
@@ -58,14 +58,14 @@ func (m Manager) start(ctx context.Context, unit string, job func(*sddbus.Conn, 
 	defer conn.Close()
 	done := make(chan string, 1)
 	if _, err := job(conn, done); err != nil {
-		return fmt.Errorf("starting %s: %w", unit, err)
+		return fmt.Errorf("%s: %w", doing, err)
 	}
 	select {
 	case <-ctx.Done():
-		return fmt.Errorf("starting %s: %w", unit, ctx.Err())
+		return fmt.Errorf("%s: %w", doing, ctx.Err())
 	case result := <-done:
 		if result != "done" {
-			return fmt.Errorf("starting %s: %s", unit, result)
+			return fmt.Errorf("%s: %s", doing, result)
 		}
 	}
 	return nil
@@ -101,7 +101,7 @@ func (m Manager) StartScope(ctx context.Context, scope Scope) error {
 			sddbus.Property{Name: "DevicePolicy", Value: dbus.MakeVariant("closed")},
 			sddbus.Property{Name: "DeviceAllow", Value: dbus.MakeVariant(allowed)})
 	}
-	return m.start(ctx, scope.Name, func(conn *sddbus.Conn, done chan<- string) (int, error) {
+	return m.runJob(ctx, "starting "+scope.Name, func(conn *sddbus.Conn, done chan<- string) (int, error) {
 		return conn.StartTransientUnitContext(ctx, scope.Name, "fail", properties, done)
 	})
 }

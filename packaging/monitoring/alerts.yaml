@@ -6,6 +6,11 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "A card is out of leasing; see fracgpuctl doctor."}
+      - alert: FracgpuCardMissing
+        expr: fracgpu_gpus_missing > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "The driver does not offer a card that the host should have; see fracgpuctl doctor."}
       - alert: FracgpuCardSilent
         expr: fracgpu_gpu_up == 0
         for: 2m

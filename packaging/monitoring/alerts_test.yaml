@@ -51,3 +51,10 @@ tests:
       - alertname: FracgpuLongQueue
         eval_time: 170m
         exp_alerts: [{exp_labels: {severity: info}, exp_annotations: {summary: "Requests have been waiting for an hour."}}]
+  - interval: 1m
+    input_series: [{series: 'fracgpu_gpus_missing', values: 0x90 1x90}]
+    alert_rule_test:
+      - {alertname: FracgpuCardMissing, eval_time: 92m, exp_alerts: []}
+      - alertname: FracgpuCardMissing
+        eval_time: 170m
+        exp_alerts: [{exp_labels: {severity: critical}, exp_annotations: {summary: "The driver does not offer a card that the host should have; see fracgpuctl doctor."}}]

@@ -11,7 +11,7 @@ rm -rf dist/fracgpu* dist/work
 for ARCH; do
 	name=fracgpu_${PACKAGE_VERSION}_linux_$ARCH
 	PROGRAMS=dist/work/$ARCH STAGE=dist/work/$name
-	packaging/scripts/build-portable.sh "$ARCH" "$PROGRAMS" fracgpud fracgpuctl fracgpu-sim
+	packaging/scripts/build-portable.sh "$ARCH" "$PROGRAMS" fracgpud fracgpuctl fracgpu-check fracgpu-sim
 	packaging/scripts/stage.sh "$PROGRAMS" bin "$STAGE" /usr
 	for format in deb rpm; do
 		"$NFPM" package -f packaging/nfpm.yaml -p $format -t dist/

@@ -26,6 +26,7 @@ for program in fracgpud fracgpuctl; do
 	install -m 755 "$programs/$program" "$out/bin/"
 	manual $program | put share/man/man1/$program.1
 done
+install -m 755 "$programs/fracgpu-check" "$out/bin/"
 for unit in fracgpud.service fracgpud.socket; do
 	sed "s|/usr/bin/fracgpud|$prefix/bin/fracgpud|" "$source/systemd/$unit" | put lib/systemd/system/$unit
 done

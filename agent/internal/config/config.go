@@ -4,6 +4,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -75,7 +76,7 @@ func oneOf[Word ~string](into *Word, text []byte, choices ...Word) error {
 	return fmt.Errorf("%q is not one of %s", text, strings.Join(names, ", "))
 }
 
-// Override sets the mode of the cards that it matches by index, UUID or model.
+// Override sets the mode of the cards that it matches by index, UUID, PCI address or model.
 type Override struct {
 	Match []string `yaml:"match,required"`
 	Mode  Mode     `yaml:"mode,required"`
@@ -102,13 +103,21 @@ type MIG struct {
 	LayoutFile string         `yaml:"layout_file"`
 	LayoutName string         `yaml:"layout"`
 	KeepWarm   share.Duration `yaml:"keep_warm"`
+	StopUnits  []string       `yaml:"stop_units"` // stopped while a card is reset
 	Layout     layout.Layout
 }
+
+var serviceName = regexp.MustCompile(`^[\w:.@\\-]{1,240}\.service$`)
 
 // Validate is called by yamlfile.
 func (m MIG) Validate() error {
 	if m.LayoutName != "" && m.LayoutFile == "" {
 		return errors.New("layout needs layout_file")
+	}
+	for _, unit := range m.StopUnits {
+		if !serviceName.MatchString(unit) || unit == "fracgpud.service" {
+			return fmt.Errorf("stop_units: %q is not the full name of another service, such as nvidia-dcgm.service", unit)
+		}
 	}
 	return nil
 }
@@ -118,6 +127,7 @@ type MPS struct {
 	ServerOverhead  share.Size `yaml:"server_overhead"`
 	ContextOverhead share.Size `yaml:"context_overhead"`
 	MaxClients      int        `yaml:"max_clients"`
+	PrivateShm      bool       `yaml:"private_shm"`
 }
 
 // Validate is called by yamlfile.

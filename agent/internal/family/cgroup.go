@@ -1,11 +1,11 @@
 package family
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -45,67 +45,86 @@ func (c Cgroups) Remove(lease string) {
 // Confine moves a process into a cgroup of the lease's own, and returns that cgroup's folder.
 // It returns "" on a host without cgroup v2.
 func (c Cgroups) Confine(ctx context.Context, lease ledger.LeaseView, process proc.ID) (string, error) {
-	mount := filepath.Join(c.Root, "sys/fs/cgroup")
-	current, err := cgroupOf(process)
+	current, err := membershipOf(process)
 	if err != nil {
 		return "", err
 	}
-	_, statErr := os.Stat(filepath.Join(mount, "cgroup.controllers"))
-	unified := statErr == nil
-
-	// A scope takes the process out of its unit. That must not free a service or a container from the limits put on it.
-	if manager := (systemd.Manager{Root: c.Root}); manager.Running() && (lease.Owner.UID == 0 || current == "/" || strings.HasPrefix(current, "/user.slice/")) {
-		scope := systemd.Scope{Name: groupPrefix + lease.ID + ".scope", Description: "fracgpu lease " + lease.ID, Slice: sliceOf(current), PID: process.PID}
-		for _, node := range lease.Nodes() {
-			scope.Devices = append(scope.Devices, fmt.Sprintf("/dev/char/%d:%d", node.Major, node.Minor))
-		}
-		ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
-		defer cancel()
-		if err := manager.StartScope(ctx, scope); err != nil || !unified {
-			return "", err
-		}
-		if current, err = cgroupOf(process); err != nil || filepath.Base(current) != scope.Name {
-			return "", err
-		}
-		return filepath.Join(mount, current), nil
+	manager := systemd.Manager{Root: c.Root}
+	if manager.Running() && current.mayLeave() {
+		return c.confineInScope(ctx, lease, process, current)
 	}
-	if !unified {
+	if !c.unified() {
 		return "", nil
 	}
-	dir := filepath.Join(mount, current, groupPrefix+lease.ID)
-	_ = os.Remove(filepath.Join(c.Links, lease.ID))
-	if err := cmp.Or(os.MkdirAll(c.Links, 0o700), os.Symlink(dir, filepath.Join(c.Links, lease.ID)), os.MkdirAll(dir, 0o755)); err != nil {
+	return c.confineBelow(current.unified, lease.ID, process)
+}
+
+func (c Cgroups) mount() string { return filepath.Join(c.Root, "sys/fs/cgroup") }
+
+func (c Cgroups) unified() bool {
+	_, err := os.Stat(filepath.Join(c.mount(), "cgroup.controllers"))
+	return err == nil
+}
+
+func (c Cgroups) confineInScope(ctx context.Context, lease ledger.LeaseView, process proc.ID, from membership) (string, error) {
+	scope := systemd.Scope{Name: groupPrefix + lease.ID + ".scope", Description: "fracgpu lease " + lease.ID, Slice: from.slice(), PID: process.PID}
+	for _, node := range lease.Nodes() {
+		scope.Devices = append(scope.Devices, fmt.Sprintf("/dev/char/%d:%d", node.Major, node.Minor))
+	}
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	if err := (systemd.Manager{Root: c.Root}).StartScope(ctx, scope); err != nil || !c.unified() {
+		return "", err
+	}
+	current, err := membershipOf(process)
+	if err != nil || filepath.Base(current.unified) != scope.Name {
+		return "", err
+	}
+	c.enableDmem(filepath.Dir(current.unified))
+	return filepath.Join(c.mount(), current.unified), nil
+}
+
+// confineBelow makes the lease's cgroup inside the one that the process is in, whose limits then still bind it.
+func (c Cgroups) confineBelow(parent, lease string, process proc.ID) (string, error) {
+	dir := filepath.Join(c.mount(), parent, groupPrefix+lease)
+	link := filepath.Join(c.Links, lease)
+	if err := os.MkdirAll(c.Links, 0o700); err != nil {
+		return "", err
+	}
+	_ = os.Remove(link)
+	if err := os.Symlink(dir, link); err != nil {
+		return "", err
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", err
 	}
 	if err := os.WriteFile(filepath.Join(dir, "cgroup.procs"), fmt.Appendln(nil, process.PID), 0o644); err != nil {
 		return "", err
 	}
+	c.enableDmem(parent)
 	return dir, nil
 }
 
-func cgroupOf(process proc.ID) (string, error) {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", process.PID))
-	if err != nil || !process.Alive() {
-		return "", proc.ErrGone
+// enableDmem gives the cgroups in parent the files of the dmem controller, through which the driver
+// limits memory from Linux 6.14 on. systemd does not know that controller, and leaves it alone.
+//
+// It stops at the first cgroup that is no slice: that one has processes and a manager of its own.
+// A failure shows when the limit is set, and the lease is then left to the watchdog.
+func (c Cgroups) enableDmem(parent string) {
+	offered, _ := os.ReadFile(filepath.Join(c.mount(), "cgroup.controllers"))
+	if !slices.Contains(strings.Fields(string(offered)), "dmem") {
+		return
 	}
-	for line := range strings.Lines(string(text)) {
-		if path, unified := strings.CutPrefix(strings.TrimSpace(line), "0::"); unified {
-			return filepath.Clean(path), nil
+	dir := c.mount()
+	for _, name := range append([]string{""}, leadingSlices(parent)...) {
+		dir = filepath.Join(dir, name)
+		file, err := os.OpenFile(filepath.Join(dir, "cgroup.subtree_control"), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
+		if err != nil {
+			return
 		}
+		_, _ = file.WriteString("+dmem\n")
+		_ = file.Close()
 	}
-	return "/", nil
-}
-
-// sliceOf returns the innermost of the system manager's slices in a cgroup path.
-func sliceOf(cgroup string) string {
-	slice := ""
-	for part := range strings.SplitSeq(strings.TrimPrefix(cgroup, "/"), "/") {
-		if !strings.HasSuffix(part, ".slice") {
-			break
-		}
-		slice = part
-	}
-	return slice
 }
 
 // pidsIn lists the processes in a cgroup and in those below it.

@@ -15,6 +15,7 @@ import (
 type Admit struct {
 	Tenants     []Tenant
 	StandingMPS bool // MPS runs on the card even with no tenant
+	PrivateShm  bool
 	HandsOff    bool
 	Quick       bool // nobody waits for a full look after it
 }
@@ -27,6 +28,8 @@ type Tenant struct {
 	Isolation      Isolation
 	Device         string
 	MemoryMiB      int
+	OverheadMiB    int
+	Guaranteed     bool // the driver should never evict its memory
 	ComputePercent int
 	Cgroup         string
 }
@@ -45,15 +48,18 @@ func (h *hold) tenant() Tenant {
 	tenant := Tenant{Lease: h.lease.ID, Index: h.index, UID: h.lease.Owner.UID, Isolation: h.Isolation, Device: h.device()}
 	if h.soft() {
 		tenant.MemoryMiB, tenant.ComputePercent, tenant.Cgroup = h.MemoryMiB, h.ComputePercent, h.lease.Holder.Cgroup
+		tenant.OverheadMiB = h.OverheadMiB
+		// The guarantee is taken back as the lease ends, while its cgroup is still there.
+		tenant.Guaranteed = tenant.Cgroup != "" && !h.lease.ending() && !h.card.config.Timeslice.Oversubscribe
 	}
 	return tenant
 }
 
 // admitOp returns the Admit that the card needs, or nil.
 func (l *Ledger) admitOp(c *card) Op {
-	admit := Admit{HandsOff: c.config.HandsOff, StandingMPS: c.mode == config.ModeMPS && !c.Drained && !c.state.MIG && c.lacksMPS() == nil}
-	admit.Quick = c.lookWanted <= c.seen
-	outstanding := c.mpsProblem() != ""
+	admit := Admit{HandsOff: c.config.HandsOff, PrivateShm: c.config.MPS.PrivateShm, Quick: c.lookWanted <= c.seen}
+	admit.StandingMPS = c.mode == config.ModeMPS && !c.Drained && c.reset == nil && !c.state.MIG && c.lacksMPS() == nil
+	outstanding := c.mpsProblem() != "" || c.state.NeedsAdmit
 	for _, h := range c.holds {
 		admit.StandingMPS = admit.StandingMPS && h.Isolation == MPS && h.Instance == 0
 		if h.device() != "" {
@@ -63,7 +69,7 @@ func (l *Ledger) admitOp(c *card) Op {
 	}
 	t, troubled := c.troubles[kindAdmit]
 	if last := c.admitted; last != nil && last.HandsOff == admit.HandsOff && last.StandingMPS == admit.StandingMPS &&
-		slices.Equal(last.Tenants, admit.Tenants) && ((!troubled && !outstanding) || l.now.Before(t.retryAt)) {
+		slices.Equal(last.Tenants, admit.Tenants) && ((!troubled && !outstanding) || !t.mayRetry(l.now)) {
 		return nil
 	}
 	return admit
@@ -95,10 +101,14 @@ func (l *Ledger) noteMPS(c *card, before map[string]gpu.MPS) {
 
 func (l *Ledger) noteAdmissions(c *card, admit Admit, result Result) {
 	c.admitted, c.caveat = &admit, ""
+	c.state.NeedsAdmit = false
 	failure, failed := result.Err, MPS // only MPS fails as a whole
 	for _, h := range slices.Clone(c.holds) {
+		if h.card == nil {
+			continue
+		}
 		i := slices.Index(admit.Tenants, h.tenant())
-		if h.card == nil || i < 0 {
+		if i < 0 {
 			continue
 		}
 		admission := Admission{Err: result.Err}
@@ -124,8 +134,7 @@ func (l *Ledger) noteAdmissions(c *card, admit Admit, result Result) {
 		delete(c.troubles, kindAdmit)
 		return
 	}
-	c.failedIsolation = failed
-	l.noteTrouble(c, kindAdmit, l.troubleNow(obstacle{ReasonHardware, fmt.Sprintf("failed to prepare a share (%v)", failure)}))
+	l.noteFailure(c, stepKey{kindAdmit, failed}, obstacle{ReasonHardware, fmt.Sprintf("failed to prepare a share (%v)", failure)})
 }
 
 func (h *hold) admit(admission Admission) {

@@ -35,7 +35,7 @@ func (e Ask) apply(l *Ledger) {
 		l.deny(e.Ticket, StorageRefusal(l.diskErr))
 		return
 	}
-	r := &request{Ask: e, tickets: []Ticket{e.Ticket}, since: l.seq, arrived: l.now, retriedAt: l.now}
+	r := &request{Ask: e, tickets: []Ticket{e.Ticket}, since: l.seq, arrived: l.now}
 	record, refusal := l.draft(e)
 	if refusal = cmp.Or(refusal, l.checkBacklog(e)); refusal != nil {
 		l.turnDown(r, refusal)

@@ -52,7 +52,8 @@ func (c *card) holdOf(process gpu.Process, earlier *hold) *hold {
 		}
 	}
 	owned := slices.DeleteFunc(candidates, func(h *hold) bool { return h.lease.Owner.UID != process.UID })
-	if len(owned) == 0 {
+	// Its owner's browser or display server is on the card whether or not they have a lease.
+	if len(owned) == 0 || process.IsDesktop() {
 		return nil
 	}
 	// Of its owner's leases, one that lives on, and then the one with the most to spare.

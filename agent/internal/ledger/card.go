@@ -16,6 +16,7 @@ type card struct {
 	dirty bool
 
 	present bool // the driver has shown it to this daemon
+	isNew   bool // and had not shown it to an earlier one
 	facts   gpu.Card
 	state   gpu.State
 	holds   []*hold
@@ -33,17 +34,18 @@ type card struct {
 	sample    gpu.Sample
 	sampledAt time.Time
 
-	running         *running
-	hung            bool
-	unreadable      error     // why the last look failed
-	seen            uint64    // the event at which the last good look was ordered
-	lookedAt        time.Time // when the last look, good or bad, was ordered
-	lookWanted      uint64
-	troubles        map[opKind]trouble
-	failedIsolation Isolation // the kind of share that the trouble with admitting is about
-	caveat          string
-	fullLookAt      time.Time
-	admitted        *Admit // what the worker last carried out; nil when that is unknown
+	running    *running
+	hung       bool
+	unreadable error     // why the last look failed
+	seen       uint64    // the event at which the last good look was ordered
+	lookedAt   time.Time // when the last look, good or bad, was ordered
+	lookWanted uint64
+	troubles   map[opKind]trouble
+	failures   map[stepKey]trouble
+	reset      *ResetCard // asked for, and not over
+	caveat     string
+	fullLookAt time.Time
+	admitted   *Admit // what the worker last carried out; nil when that is unknown
 }
 
 func (l *Ledger) cardFor(uuid string) *card {
@@ -52,7 +54,7 @@ func (l *Ledger) cardFor(uuid string) *card {
 	}
 	c := &card{
 		CardRecord: CardRecord{UUID: uuid, Boot: l.boot}, facts: gpu.Card{Index: -1, UUID: uuid},
-		config: l.config, troubles: map[opKind]trouble{},
+		config: l.config, troubles: map[opKind]trouble{}, failures: map[stepKey]trouble{},
 	}
 	l.cards, l.byUUID[uuid] = append(l.cards, c), c
 	return c
@@ -64,6 +66,11 @@ type Found struct{ Card gpu.Card }
 func (e Found) apply(l *Ledger) {
 	c := l.cardFor(e.Card.UUID)
 	c.present, c.facts, c.lookWanted = true, e.Card, l.seq
+	if c.BusID != e.Card.BusID {
+		c.isNew = c.BusID == ""
+		c.BusID = e.Card.BusID
+		c.dirty = true
+	}
 	if c.Boot != l.boot {
 		c.Boot, c.Fault, c.dirty = l.boot, Fault{}, true
 		for i := range c.Instances {

@@ -53,7 +53,7 @@ func (in *Instance) faultText() string {
 func (c *card) unfitness() string {
 	switch {
 	case c.sample.NeedsReset:
-		return cmp.Or(c.sickness(), "needs a reset: run `nvidia-smi --gpu-reset` once it is empty, or reboot")
+		return cmp.Or(c.sickness(), fmt.Sprintf("needs a reset: run `fracgpuctl reset %d` once it is empty, or reboot", c.facts.Index))
 	case c.Fault.What != "":
 		return cmp.Or(c.sickness(), "had a hardware fault ("+c.Fault.What+")")
 	}
@@ -113,23 +113,32 @@ type Drain struct {
 }
 
 func (e Drain) apply(l *Ledger) {
-	i := slices.IndexFunc(l.cards, func(c *card) bool { return c.present && c.facts.Is(e.GPU) })
-	if refusal := l.CheckAdmin(e.Caller, "drain or resume a card"); refusal != nil {
+	c, refusal := l.cardForAdmin(e.Caller, e.GPU, "drain or resume a card")
+	if refusal != nil {
 		l.deny(e.Ticket, refusal)
 		return
-	} else if i < 0 {
-		l.deny(e.Ticket, refuse(ReasonNotFound, "there is no GPU %q; `fracgpuctl status` lists them", e.GPU))
-		return
 	}
-	c := l.cards[i]
 	l.changed = true
 	if c.Drained, c.dirty = e.On, true; e.On {
 		l.notifyCard(c, nil, "drained", "was drained by "+e.Caller.Name+": it takes no new leases")
 	} else {
 		l.clearFaults(c, func(f Fault) bool { return f.What != "" })
+		c.forgetFailures()
 		l.notifyCard(c, nil, "resumed", "was resumed by "+e.Caller.Name)
 	}
 	l.reply(e.Ticket)
+}
+
+// cardForAdmin finds the card on which an admin wants to do something.
+func (l *Ledger) cardForAdmin(caller Caller, name, action string) (*card, *Refusal) {
+	if refusal := l.CheckAdmin(caller, action); refusal != nil {
+		return nil, refusal
+	}
+	i := slices.IndexFunc(l.cards, func(c *card) bool { return c.present && c.facts.Is(name) })
+	if i < 0 {
+		return nil, refuse(ReasonNotFound, "there is no GPU %q; `fracgpuctl status` lists them", name)
+	}
+	return l.cards[i], nil
 }
 
 // Sampled brings a card's measurements.

@@ -52,13 +52,13 @@ func (e ClockJump) apply(l *Ledger) {
 			}
 		}
 	}
-	shift(&l.queuePassAt)
+	shift(&l.queuePassAt, &l.resetEndedAt)
 	for _, le := range l.leases {
 		shift(&le.Created, &le.Expires, &le.End.At, &le.activeAt, &le.statsAt, &le.statsSavedAt)
 		le.dirty = true
 	}
 	for _, r := range l.requests {
-		shift(&r.arrived, &r.freeingSince, &r.retriedAt)
+		shift(&r.arrived, &r.freeingSince, &r.rounds.nextAt)
 	}
 	for id, at := range l.dying {
 		l.dying[id] = at.Add(e.By)

@@ -23,6 +23,7 @@ type Ledger struct {
 	conditions    []Warning
 	diskErr       error
 	host          Host
+	onBus         []string // PCI addresses
 	driver        driver.Status
 	boot          string
 	random        *rand.Rand
@@ -42,6 +43,7 @@ type Ledger struct {
 	awaited      map[*card]bool // a request is refused once these have been looked at again
 	troubledAt   uint64         // the event at which a step last failed
 	queuePassAt  time.Time
+	resetEndedAt time.Time
 	reservations []reservation
 	asking       *lease // whose turn it is
 
@@ -84,7 +86,12 @@ type Host struct {
 	Problem       Warning // why there are no cards, or fewer than the driver lists
 }
 
-func (h Host) apply(l *Ledger) { l.host = h }
+func (h Host) apply(l *Ledger) {
+	l.host = h
+	if h.Surveyed && h.Problem.Code == "" {
+		l.forgetReplacedCards()
+	}
+}
 
 // Storage says that the state can no longer be written, or can again.
 type Storage struct{ Err error }
@@ -112,7 +119,7 @@ func (e Configured) apply(l *Ledger) {
 	l.config, l.configProblem, l.changed = e.Config, "", true
 	for _, c := range l.cards {
 		c.configure(l.config)
-		c.retryNow()
+		c.forgetFailures()
 		l.replacePending(c) // they were placed under the old rules
 	}
 	l.notify("config_loaded", nil, "the configuration was read again")

@@ -2,8 +2,6 @@ package ledger
 
 import (
 	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/fracgpu/fracgpu/internal/gpu"
@@ -26,13 +24,20 @@ const (
 	kindSwitch
 	kindBuild
 	kindDestroy
+	kindReset
 )
 
 // Look changes nothing. A quick one may skip the instances, which rarely change behind our back.
 type Look struct{ Quick bool }
 
 // SwitchMIG turns MIG on or off, on a card that is empty.
-type SwitchMIG struct{ On bool }
+type SwitchMIG struct {
+	On        bool
+	StopUnits []string // if the card is in use, it is tried again with these services stopped
+}
+
+// Reset resets a card that is empty, with those services stopped.
+type Reset struct{ StopUnits []string }
 
 // Build creates compute instances, and first their GPU instance if it is New.
 type Build struct {
@@ -40,6 +45,7 @@ type Build struct {
 	New              bool
 	Computes         []int // slice counts
 	serial           int
+	total            int // how many compute instances it has afterwards
 }
 
 // Destroy removes a GPU instance with its compute instances.
@@ -53,35 +59,12 @@ func (Admit) kind() opKind     { return kindAdmit }
 func (SwitchMIG) kind() opKind { return kindSwitch }
 func (Build) kind() opKind     { return kindBuild }
 func (Destroy) kind() opKind   { return kindDestroy }
+func (Reset) kind() opKind     { return kindReset }
 
 type running struct {
 	op    Op
 	seq   uint64
 	since time.Time
-}
-
-// trouble is the last failure of a kind of step. It turns away the requests that were
-// waiting when it happened; a later request makes the card try again.
-type trouble struct {
-	obstacle
-	seq     uint64
-	retryAt time.Time
-}
-
-const retryDelay = 5 * time.Second
-
-func (l *Ledger) troubleNow(why obstacle) trouble {
-	l.troubledAt = l.seq
-	return trouble{why, l.seq, l.now.Add(retryDelay)}
-}
-
-func (t trouble) stops(w want) bool { return t.seq != 0 && t.seq >= w.since }
-
-func (c *card) retryNow() {
-	for kind, t := range c.troubles {
-		t.retryAt = time.Time{}
-		c.troubles[kind] = t
-	}
 }
 
 // Result ends an Order.
@@ -118,69 +101,23 @@ func (e Result) apply(l *Ledger) {
 		l.observe(c, *e.State)
 		l.noteLook(c)
 	}
-	if admit, ok := done.op.(Admit); ok {
-		l.noteAdmissions(c, admit, e)
-	} else if e.Err != nil {
-		l.fail(c, done.op, e.Err)
-	} else {
-		delete(c.troubles, done.op.kind())
+	if e.Err == nil && e.State != nil {
+		e.Err = checkEffect(done.op, *e.State)
+	}
+	switch op := done.op.(type) {
+	case Look:
+	case Admit:
+		l.noteAdmissions(c, op, e)
+	case Reset:
+		l.finishReset(c, e.Err)
+	default:
+		if e.Err != nil {
+			l.fail(c, op, e.Err)
+		} else {
+			delete(c.troubles, op.kind())
+		}
 	}
 	l.noteHealth(c, wasSick)
-}
-
-func (l *Ledger) fail(c *card, op Op, err error) {
-	t := l.troubleNow(obstacle{ReasonHardware, fmt.Sprintf("failed (%v)", err)})
-	switch op := op.(type) {
-	case SwitchMIG:
-		c.probing = false
-		t.obstacle = explainSwitch(op.On, err)
-	case Build:
-		if errors.Is(err, gpu.ErrNotSupported) && !errors.Is(err, gpu.ErrNotCreated) {
-			l.refuseUnsupported(c, op, err)
-			return
-		}
-	case Destroy:
-		if in := findInstance(c.Instances, op.serial); in != nil {
-			t.obstacle = obstacle{ReasonCardInUse, fmt.Sprintf("cannot remove its instance at slice %d (%v)", op.Start, err)}
-			in.stuck = t
-			l.replacePending(c)
-		}
-		return
-	}
-	l.noteTrouble(c, op.kind(), t)
-	l.replacePending(c)
-}
-
-func (l *Ledger) noteTrouble(c *card, kind opKind, t trouble) {
-	if c.troubles[kind].text != t.text {
-		l.notify("card_trouble", nil, fmt.Sprintf("GPU %d %s", c.facts.Index, t.text))
-	}
-	c.troubles[kind] = t
-}
-
-// refuseUnsupported handles a compute profile that does not exist, which only a GPU instance can tell.
-// Trying the other cards would turn MIG on for all of them to no end.
-func (l *Ledger) refuseUnsupported(c *card, op Build, err error) {
-	for _, h := range slices.Clone(c.holds) {
-		if h.card != nil && h.Instance == op.serial && !h.lease.granted && h.device() == "" {
-			l.turnDown(h.lease.request, refuse(ReasonNeverFits, "GPU %d cannot make it: %v", c.facts.Index, err))
-			return
-		}
-	}
-	l.noteTrouble(c, kindBuild, l.troubleNow(obstacle{ReasonHardware, fmt.Sprintf("failed (%v)", err)}))
-}
-
-func explainSwitch(on bool, err error) obstacle {
-	verb := onOff(on)
-	switch {
-	case errors.Is(err, gpu.ErrResetRequired):
-		return obstacle{ReasonResetRequired, fmt.Sprintf(
-			"needs a reset to turn MIG %s, which this host cannot do: the change is pending until you reboot", verb)}
-	case errors.Is(err, gpu.ErrInUse):
-		return obstacle{ReasonCardInUse, fmt.Sprintf(
-			"cannot turn MIG %s while it is in use by another client: stop its processes, and monitoring agents such as DCGM", verb)}
-	}
-	return obstacle{ReasonHardware, fmt.Sprintf("failed to turn MIG %s (%v)", verb, err)}
 }
 
 func onOff(on bool) string {
@@ -196,10 +133,13 @@ func (l *Ledger) watchForHang(c *card) {
 		return
 	}
 	limit := 15 * time.Second // a walk over all MIG devices has taken ten
-	if kind := c.running.op.kind(); kind == kindSwitch || kind == kindAdmit {
-		limit = 45 * time.Second // a reset, or the start of a daemon
+	switch kind := c.running.op.kind(); {
+	case kind == kindReset || l.resetting():
+		limit = resetPatience // every card waits while one is reset
+	case kind == kindSwitch || kind == kindAdmit:
+		limit = 45 * time.Second // a switch that resets the card, or the start of a daemon
 	}
-	if l.now.Sub(c.running.since) > limit {
+	if min(l.now.Sub(c.running.since), l.now.Sub(l.resetEndedAt)) > limit {
 		wasSick := c.unfitness()
 		c.hung = true
 		l.noteHealth(c, wasSick)

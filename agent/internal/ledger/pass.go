@@ -12,11 +12,23 @@ type pass struct {
 	live, withEnding tally
 	budget           *budget
 	prospects        map[shape]*prospect
+	failedAt         []uint64 // the events at which cards have failed, in order
+	singleUserMPS    bool
 }
 
 // restart forgets what holds only until someone takes room.
 func (p *pass) restart(l *Ledger) {
 	p.live, p.withEnding, p.budget, p.prospects = newTally(), newTally(), l.newBudget(), map[shape]*prospect{}
+	p.failedAt = nil
+	for _, c := range l.cards {
+		for _, failure := range c.failuresOn() {
+			p.failedAt = append(p.failedAt, failure.seq)
+		}
+		for _, daemon := range c.state.MPS {
+			p.singleUserMPS = p.singleUserMPS || daemon.SingleUser
+		}
+	}
+	slices.Sort(p.failedAt)
 	count := func(le *lease, held amount) {
 		if p.withEnding.add(le, held); !le.ending() {
 			p.live.add(le, held)
@@ -39,6 +51,7 @@ type prospect struct {
 	full      bool     // they have no room; else policy stopped the search
 	personal  bool     // so it went for one request, which says nothing of its equals
 	refusal   *Refusal // why they have none, once that has been worded
+	retriable bool     // only failed steps are in the way
 	holdTried bool
 }
 
@@ -48,27 +61,23 @@ type shape struct {
 	leases          int
 	private, dryRun bool
 	brief           bool   // it may use the room that is kept for the first waiter
-	uid             int    // only for a compute instance, whose neighbours must be the same user's
+	uid             int    // only where the share's neighbours must be the same user's
 	guarantee       string // the team for which it may preempt
-	since           uint64 // only when a card has failed it
+	firstFailure    uint64 // of those that count against it
 }
 
-func (l *Ledger) shapeOf(r *request) shape {
+func (l *Ledger) shapeOf(r *request, p *pass) shape {
 	w, first := r.want(), r.leases[0]
 	s := shape{Spec: w.Spec, leases: len(r.leases), private: w.private, dryRun: r.DryRun}
 	s.brief = slices.ContainsFunc(l.reservations, func(kept reservation) bool { return kept.yields(first, l.now) })
-	if w.Share.Profile != w.Share.Profile.Instance() {
+	if w.Share.Profile != w.Share.Profile.Instance() || p.singleUserMPS {
 		s.uid = w.uid
 	}
 	if r.entitled {
 		s.guarantee = first.Team
 	}
-	switch {
-	case r.since > l.troubledAt:
-	case r.queued:
-		s.since = 1 // they all try again soon
-	default:
-		s.since = r.since
+	if i, _ := slices.BinarySearch(p.failedAt, r.since); i < len(p.failedAt) {
+		s.firstFailure = p.failedAt[i]
 	}
 	return s
 }

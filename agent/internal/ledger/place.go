@@ -97,7 +97,7 @@ func compareOffers(a, b offer) int {
 
 // offersOf lists what one card can give in one way.
 func (r *room) offersOf(isolation Isolation, w want) ([]offer, *obstacle) {
-	if failed := r.troubleFor(kindAdmit, w); failed != nil && r.failedIsolation == isolation {
+	if failed := r.troubleFor(stepKey{kindAdmit, isolation}, w); failed != nil {
 		return nil, failed
 	}
 	if closed := r.closedTo(w); closed != nil {

@@ -63,13 +63,16 @@ func (l *Ledger) inTurn(waiting []*request, p *pass) []*request {
 
 // serve finds room for a request, lets it wait, or refuses it. It reports whether the request took room.
 func (l *Ledger) serve(r *request, p *pass) bool {
-	if r.served = true; r.queued && l.now.Sub(r.retriedAt) > 2*retryDelay {
-		r.since, r.retriedAt = l.seq, l.now // a card that failed it gets another chance
+	r.served = true
+	l.beginRoundIfDue(r)
+	if l.placedTooOften(r) {
+		l.turnDown(r, refuse(ReasonHardware, "cannot lease %s: the cards keep dropping out before it is ready; see `fracgpuctl doctor`", r.Spec.Share.Describe()))
+		return false
 	}
 	l.asking = r.leases[0]
 	defer func() { l.asking = nil }()
 
-	shape := l.shapeOf(r)
+	shape := l.shapeOf(r, p)
 	found := p.prospects[shape]
 	if found == nil || (!found.full && l.checkPolicy(r, found.asked, p) == nil) {
 		if found = l.seekRoom(r, p); found == nil {
@@ -91,6 +94,18 @@ func (l *Ledger) serve(r *request, p *pass) bool {
 	}
 	if found.refusal == nil {
 		found.refusal = l.explain(r)
+		found.retriable = !r.DryRun && found.refusal.Reason != ReasonResetRequired && l.blockedByFailures(r)
+	}
+	if found.retriable {
+		hasRound := l.planRound(r)
+		if hasRound && !r.queued && r.rounds.retries < quickRetries {
+			r.waiting = "trying again after a card has failed"
+			return false
+		}
+		if !hasRound && r.Wait && l.onlyFailedCardsFit(r) {
+			l.turnDown(r, refuse(found.refusal.Reason, "gave up after %d attempts: %s", r.rounds.retries+1, found.refusal.Message))
+			return false
+		}
 	}
 	if !r.Wait || r.DryRun {
 		l.turnDown(r, l.withWaysOut(r, found.refusal))
@@ -136,6 +151,7 @@ func (l *Ledger) seekRoom(r *request, p *pass) *prospect {
 			l.attach(le, grants[i])
 		}
 		r.queued = false
+		r.rounds.placements++
 		l.markBorrowers()
 	}
 	return nil

@@ -175,8 +175,9 @@ func (g *Grant) soft() bool { return g.Isolation == MPS || g.Isolation == Timesl
 // CardRecord is what the daemon has made, or means to make, on one card.
 type CardRecord struct {
 	UUID      string     `json:"uuid"`
-	Boot      string     `json:"boot"`   // instances exist only within the boot that made them
-	Serial    int        `json:"serial"` // the last one given to an instance
+	BusID     string     `json:"bus_id,omitempty"` // where it was last seen; empty once it has been replaced
+	Boot      string     `json:"boot"`             // instances exist only within the boot that made them
+	Serial    int        `json:"serial"`           // the last one given to an instance
 	Instances []Instance `json:"instances"`
 	// MIGBefore is the MIG mode that the card had before the daemon first changed it.
 	MIGBefore *bool `json:"mig_before,omitempty"`

@@ -21,11 +21,12 @@ type request struct {
 	since   uint64 // failures and looks from this event on are news to the request
 	waiting string // for what, in words
 
-	size                    amount // on an empty host; worked out when it is first needed
-	queued, entitled        bool
-	served                  bool // in this pass
-	position                int
-	retriedAt, freeingSince time.Time
+	size             amount // on an empty host; worked out when it is first needed
+	queued, entitled bool
+	served           bool // in this pass
+	position         int
+	freeingSince     time.Time
+	rounds           rounds
 }
 
 func (r *request) placed() bool { return len(r.leases[0].holds) > 0 }

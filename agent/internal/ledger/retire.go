@@ -12,6 +12,7 @@ type Retire struct{}
 func (Retire) apply(l *Ledger) {
 	settings := *l.config
 	settings.Mode, settings.GPUs, settings.MIG, settings.Policy.Unleased = config.ModeAuto, nil, config.MIG{}, config.AllowUnleased
+	settings.MIG.StopUnits = l.config.MIG.StopUnits
 	Configured{Config: &settings}.apply(l)
 	for _, c := range l.cards {
 		c.retiring = true

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/mig/placement"
@@ -129,6 +128,8 @@ func (r *room) closedTo(w want) *obstacle {
 		return blocked("%s", r.unfitness())
 	case r.Drained:
 		return blocked("is drained")
+	case r.reset != nil:
+		return blocked("is being reset")
 	case r.closed:
 		return errKept
 	case r.seen == 0:
@@ -137,8 +138,8 @@ func (r *room) closedTo(w want) *obstacle {
 	return nil
 }
 
-func (r *room) troubleFor(kind opKind, w want) *obstacle {
-	if t := r.troubles[kind]; t.stops(w) && !r.ideal {
+func (r *room) troubleFor(failed stepKey, w want) *obstacle {
+	if t := r.failures[failed]; t.stops(w) && !r.ideal {
 		return new(t.obstacle)
 	}
 	return nil
@@ -157,7 +158,7 @@ func (r *room) cannotBecome(mig bool, w want) *obstacle {
 	case r.config.HandsOff:
 		return blocked("has MIG %s, and hands-off forbids changing that", onOff(!mig))
 	}
-	return cmp.Or(r.inUse(w), r.troubleFor(kindSwitch, w))
+	return cmp.Or(r.inUse(w), r.troubleFor(stepKey{kind: kindSwitch}, w))
 }
 
 // inUse says what, apart from leases, keeps the card from changing shape.
@@ -216,7 +217,8 @@ func (r *room) take(o offer, w want) Grant {
 	grant.Card, r.changed, r.instances = r.UUID, true, cloneInstances(r.instances)
 	for i := range r.instances {
 		if in := &r.instances[i]; slices.Contains(o.evict, in.Serial) {
-			in.Doomed, in.stuck.retryAt = true, time.Time{}
+			in.Doomed = true
+			in.stuck.retryNow()
 		}
 	}
 	if o.create != nil {

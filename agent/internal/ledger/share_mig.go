@@ -72,7 +72,7 @@ func (r *room) instanceOffers(w want, enough func(gpu.Profile) bool) ([]offer, *
 		}
 	}
 	onDemand := !r.config.HandsOff && r.fixed == nil
-	buildTrouble := r.troubleFor(kindBuild, w)
+	buildTrouble := r.troubleFor(stepKey{kind: kindBuild}, w)
 	var offers []offer
 	for preference, profile := range fitting {
 		// Only the smallest size is made, and a variant such as +me only when it is asked for by name.

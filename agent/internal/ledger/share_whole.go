@@ -2,7 +2,9 @@ package ledger
 
 import (
 	"cmp"
+	"slices"
 
+	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/share"
 )
 
@@ -27,10 +29,14 @@ func (wholeSharing) offers(r *room, w want) ([]offer, *obstacle) {
 	if len(r.claims) > 0 {
 		return nil, r.describeClaims()
 	}
-	if len(r.strangers) > 0 {
-		return nil, describeStranger(r.strangers[0])
+	if i := r.firstWorkingStranger(); i >= 0 {
+		return nil, describeStranger(r.strangers[i])
 	}
-	o := r.offerOfCard(Grant{Isolation: Whole, MemoryMiB: r.facts.UsableMiB, Fraction: round4(r.facts.Fraction), EnforcedBy: ByHardware})
+	memoryMiB := r.facts.UsableMiB - memoryOf(r.strangers)
+	if r.facts.UnifiedMemory {
+		memoryMiB = r.facts.MemoryMiB // nothing holds a whole lease to less
+	}
+	o := r.offerOfCard(Grant{Isolation: Whole, MemoryMiB: memoryMiB, Fraction: round4(r.facts.Fraction), EnforcedBy: ByHardware})
 	if w.Share.Cards == 0 {
 		o.rank.size = float64(r.facts.UsableMiB)
 	} else {
@@ -55,7 +61,12 @@ func vgpuTooSmall(r *room, w want) *obstacle {
 	return nil
 }
 
-func (wholeSharing) crowded(r *room, _ Grant) bool { return len(r.strangers) > 0 }
+func (wholeSharing) crowded(r *room, _ Grant) bool { return r.firstWorkingStranger() >= 0 }
+
+// firstWorkingStranger passes over the desktop, since a display server is on every card of a workstation. It returns an index, or -1.
+func (r *room) firstWorkingStranger() int {
+	return slices.IndexFunc(r.strangers, func(p gpu.Process) bool { return !p.IsDesktop() })
+}
 
 // offerOfCard completes a grant on the card itself, to which all warm instances give way.
 func (r *room) offerOfCard(grant Grant) offer {

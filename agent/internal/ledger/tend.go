@@ -21,7 +21,9 @@ func (l *Ledger) tend(c *card) {
 		return
 	}
 	var op Op
-	if c.seen > 0 && c.unreadable == nil {
+	if c.reset != nil {
+		op = l.resetOp(c)
+	} else if c.seen > 0 && c.unreadable == nil {
 		l.tidy(c)
 		op = l.nextChange(c)
 	}
@@ -115,7 +117,7 @@ func (l *Ledger) nextChange(c *card) Op {
 // outdated reports whether the card needs a look before an instance is made or destroyed: another tool may have been at it.
 func (l *Ledger) outdated(c *card) bool { return l.now.Sub(c.fullLookAt) >= restingLookInterval }
 
-func (l *Ledger) mayRetry(c *card, kind opKind) bool { return !l.now.Before(c.troubles[kind].retryAt) }
+func (l *Ledger) mayRetry(c *card, kind opKind) bool { return c.troubles[kind].mayRetry(l.now) }
 
 func (l *Ledger) switchOp(c *card) Op {
 	on, decided := c.wantsMIG()
@@ -133,7 +135,9 @@ func (l *Ledger) switchOp(c *card) Op {
 	}
 	if in := c.room(everyLease).inUse(want{since: l.seq + 1}); in != nil {
 		c.probing = false
-		l.noteTrouble(c, kindSwitch, l.troubleNow(obstacle{ReasonCardInUse, in.text + ", so MIG cannot be turned " + onOff(on)}))
+		// The hardware was not touched, so there is no reason to back off.
+		why := obstacle{ReasonCardInUse, in.text + ", so MIG cannot be turned " + onOff(on)}
+		l.noteTrouble(c, stepKey{kind: kindSwitch}, l.nextTrouble(trouble{}, why, true))
 		l.replacePending(c)
 		return nil
 	}
@@ -143,7 +147,7 @@ func (l *Ledger) switchOp(c *card) Op {
 	if before := c.state.MIG; c.MIGBefore == nil {
 		c.MIGBefore, c.dirty = &before, true
 	}
-	return SwitchMIG{On: on}
+	return SwitchMIG{On: on, StopUnits: c.config.MIG.StopUnits}
 }
 
 func (l *Ledger) buildOp(c *card) Op {
@@ -164,6 +168,9 @@ func (l *Ledger) buildOp(c *card) Op {
 				}
 				build.Computes = append(build.Computes, u.Slices)
 				in.Units[unit].Building = true
+			}
+			if u.UUID != "" || in.Units[unit].Building {
+				build.total++
 			}
 		}
 		if len(build.Computes) > 0 {
@@ -197,7 +204,7 @@ func (c *card) waitsForDestroy(plan *Instance) bool {
 
 func (l *Ledger) destroyOp(c *card) Op {
 	for _, in := range c.Instances {
-		if in.Doomed && !l.now.Before(in.stuck.retryAt) {
+		if in.Doomed && in.stuck.mayRetry(l.now) {
 			if l.outdated(c) {
 				return Look{}
 			}

@@ -20,6 +20,7 @@ type HostView struct {
 	HandsOff bool
 	Waiting  int // requests
 	Cards    []CardView
+	Missing  []MissingCard
 	Warnings []Warning
 }
 
@@ -58,7 +59,7 @@ type InstanceView struct {
 
 // Status describes the host.
 func (l *Ledger) Status() HostView {
-	view := HostView{Host: l.host, HandsOff: l.config.HandsOff, Warnings: l.warnings(), Driver: l.driver}
+	view := HostView{Host: l.host, HandsOff: l.config.HandsOff, Warnings: l.warnings(), Driver: l.driver, Missing: l.missingCards()}
 	if !l.hasCards() {
 		view.Cards = l.awaitedCards()
 	}
@@ -145,16 +146,21 @@ func (l *Ledger) warnings() []Warning {
 		all = append(all, Warning{"guarantees_exceed_host", "the teams' guarantees add up to more GPUs than this host has", -1})
 	}
 	for _, override := range l.config.GPUs {
-		if len(l.cards) > 0 && l.host.Surveyed && !slices.ContainsFunc(l.cards, func(c *card) bool { return override.Matches(c.facts) }) {
+		matchesCard := slices.ContainsFunc(l.cards, func(c *card) bool {
+			return override.Matches(c.facts) || override.Matches(gpu.Card{Index: -1, BusID: c.BusID})
+		})
+		matchesSlot := slices.ContainsFunc(l.onBus, func(address string) bool { return override.Matches(gpu.Card{Index: -1, BusID: address}) })
+		if len(l.cards) > 0 && l.host.Surveyed && !matchesCard && !matchesSlot {
 			all = append(all, Warning{"override_unused", "no card matches the override for " + strings.Join(override.Match, ", "), -1})
 		}
 	}
 	for _, c := range l.cards {
 		if c.present {
 			all = append(all, c.warnings()...)
-		} else if len(c.holds) > 0 && l.host.Surveyed {
-			all = append(all, Warning{"card_missing", fmt.Sprintf("card %s has leases but is missing", c.UUID), -1})
 		}
+	}
+	for _, missing := range l.missingCards() {
+		all = append(all, missing.warning())
 	}
 	return all
 }

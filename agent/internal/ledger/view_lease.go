@@ -126,6 +126,9 @@ func (l *Ledger) viewOf(le *lease) LeaseView {
 			in := findInstance(h.card.Instances, h.Instance)
 			device.Healthy = h.card.unfitness() == "" && (in == nil || in.Fault.What == "")
 			device.Watched = h.card.healthy()
+			if h.EnforcedBy == ByMPS && h.card.state.MPS[h.Device].Problem != "" {
+				device.EnforcedBy = ByWatchdog // a process that cannot reach MPS runs without it
+			}
 			device.Activity, device.Measured = l.activity(h)
 		}
 		view.Devices = append(view.Devices, device)

@@ -8,7 +8,6 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/internal/cdi"
 	"github.com/fracgpu/fracgpu/internal/gpu"
-	"github.com/fracgpu/fracgpu/internal/mps"
 )
 
 // flush stores what was decided, and only then acts on it. Changes that the disk refuses are tried again with the next ones.
@@ -35,7 +34,9 @@ func (l *Loop) flush() {
 	}
 	publishing.Wait()
 	for _, id := range outcome.Withdrawn {
-		l.devices.Withdraw(id)
+		if err := l.devices.Withdraw(id); err != nil {
+			slog.Warn("a CDI spec was not updated", "error", err)
+		}
 	}
 	for _, reply := range outcome.Replies {
 		l.answer(reply)
@@ -90,9 +91,6 @@ func (l *Loop) answer(reply ledger.Reply) {
 func (l *Loop) publish(leases []ledger.LeaseView, driverVersion string) {
 	for _, lease := range leases {
 		device := cdi.Device{Lease: lease.ID, UID: lease.Owner.UID, DriverVersion: driverVersion, Nodes: lease.Nodes(), Env: lease.Environment()}
-		if pipes := device.Env[mps.PipeVariable]; pipes != "" {
-			device.Folders = []string{pipes, "/dev/shm"} // an MPS client shares memory with its server
-		}
 		if err := l.devices.Publish(device); err != nil {
 			slog.Warn("containers cannot use the lease", "lease", lease.ID, "error", err)
 		}

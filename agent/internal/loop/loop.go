@@ -14,6 +14,7 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/store"
 	"github.com/fracgpu/fracgpu/agent/internal/worker"
 	"github.com/fracgpu/fracgpu/internal/cdi"
+	"github.com/fracgpu/fracgpu/internal/hostpath"
 )
 
 // Events that arrive together share one write to disk.
@@ -50,7 +51,7 @@ type Loop struct {
 
 // New returns a loop that is not running yet.
 func New(book *ledger.Ledger, state *store.Store, host worker.Host) *Loop {
-	devices := &cdi.Registry{Root: host.Root}
+	devices := &cdi.Registry{Root: host.Root, Hook: hostpath.Sibling("fracgpuctl")}
 	live := map[string]bool{}
 	for _, lease := range book.Leases() {
 		live[lease.ID] = true

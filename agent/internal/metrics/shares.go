@@ -47,6 +47,7 @@ func collectHost(out chan<- prometheus.Metric, s *snapshot) {
 	for key, count := range warnings {
 		gauge(out, "fracgpu_warnings", "The warnings that status shows.", count, "code", key[0], "gpu", key[1])
 	}
+	gauge(out, "fracgpu_gpus_missing", "Cards that were here before, or that PCI shows, and that the driver does not offer.", float64(len(s.host.Missing)))
 	for _, card := range s.host.Cards {
 		collectCard(out, card)
 	}

@@ -62,7 +62,7 @@ func optional(value float64, set bool) *float64 {
 func processMessages(processes []gpu.Process) []*fracgpuv1.Process {
 	var messages []*fracgpuv1.Process
 	for _, p := range processes {
-		messages = append(messages, &fracgpuv1.Process{Pid: int32(p.PID), User: p.User, Command: p.Command, MemoryMib: int32(p.MemoryMiB)})
+		messages = append(messages, &fracgpuv1.Process{Pid: int32(p.PID), User: p.User, Command: p.Command, MemoryMib: int32(p.MemoryMiB), Graphics: p.Graphics})
 	}
 	return messages
 }
@@ -86,7 +86,7 @@ func cardMessage(card ledger.CardView) *fracgpuv1.Gpu {
 		Path: card.Path, PathReason: card.PathReason, Mode: string(card.Mode), Healthy: card.Healthy,
 		Fraction: card.Fraction, MemoryMib: int32(card.MemoryMiB), UsableMemoryMib: int32(card.UsableMiB),
 		MigEnabled: card.State.MIG, MigPending: card.State.MIGPending, MemorySlices: int32(memorySlices),
-		Fits: card.Fits, LeaseIds: card.Leases, UnleasedProcesses: processMessages(card.Strays),
+		Fits: card.Fits, LeaseIds: card.Leases, UnleasedProcesses: processMessages(card.Strays), UnifiedMemory: card.UnifiedMemory,
 	}
 	if node := int32(card.NUMANode); node >= 0 && card.UUID != "" {
 		message.NumaNode = &node

@@ -63,6 +63,19 @@ func (w *Worker) syncGates(tenants []ledger.Tenant, capabilities [][]devnode.Cap
 	return errors.Join(errs...)
 }
 
+// forgetLostGates notes the gates that no longer stand, so that they are set again, and reports whether there are any.
+// Another tool can replace an instance between two looks with one that has the same ids and the same UUID.
+func (w *Worker) forgetLostGates() bool {
+	lost := false
+	for capability, have := range w.gates {
+		if have.device != "" && !w.nodes.Restricted(capability) {
+			w.gates[capability] = gate{}
+			lost = true
+		}
+	}
+	return lost
+}
+
 // marker returns a file that notes a change to the card for the next daemon to undo. Like the change, it is gone after a reboot.
 func (w *Worker) marker(name string) string {
 	return filepath.Join(w.host.RunDir, "cards", w.card.UUID+"."+name)

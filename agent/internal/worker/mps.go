@@ -2,8 +2,6 @@ package worker
 
 import (
 	"errors"
-	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,6 +9,7 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/mps"
+	"github.com/fracgpu/fracgpu/internal/nvml"
 	"github.com/fracgpu/fracgpu/internal/proc"
 )
 
@@ -62,6 +61,10 @@ func (w *Worker) syncMPS(op ledger.Admit, admissions []ledger.Admission) error {
 	for device, indexes := range tenants {
 		errs = append(errs, w.servePool(device, op, indexes, admissions))
 	}
+	if w.pools[w.card.UUID] != nil {
+		errs = append(errs, w.look(true)) // to see whether the server is on the card by now
+	}
+	w.serverOnCard = w.seesServer()
 	if !op.HandsOff {
 		errs = append(errs, w.syncComputeMode())
 	}
@@ -83,88 +86,85 @@ func (w *Worker) stopPool(device string) error {
 
 func (w *Worker) servePool(device string, op ledger.Admit, indexes []int, admissions []ledger.Admission) error {
 	var uids []int
-	leases := map[string]bool{}
+	holders := map[string]int{} // by lease
 	for _, i := range indexes {
-		uids, leases[op.Tenants[i].Lease] = append(uids, op.Tenants[i].UID), true
+		tenant := op.Tenants[i]
+		uids = append(uids, tenant.UID)
+		holders[tenant.Lease] = tenant.UID
 	}
-	p, err := w.runningPool(device, uids, op.HandsOff)
+	p, err := w.runningPool(device, uids, op)
 	if err == nil {
-		p.Dismiss(func(lease string) bool { return leases[lease] })
-		err = p.OpenTo(uids)
+		p.Dismiss(func(lease string) bool {
+			_, stays := holders[lease]
+			return stays
+		})
+		p.admit(op.Tenants, indexes, admissions)
+		err = p.Separate(holders)
 	}
+	if err == nil {
+		err = p.OpenTo(slices.DeleteFunc(uids, func(uid int) bool { return p.Serves(uid) != nil }))
+	}
+	if err != nil {
+		for _, i := range indexes {
+			admissions[i].Err = err
+		}
+	}
+	return err
+}
+
+// admit prepares the daemon for those of the tenants that it has not been prepared for.
+func (p *pool) admit(tenants []ledger.Tenant, indexes []int, admissions []ledger.Admission) {
 	admitted := map[mps.Limits]map[string]string{}
 	for _, i := range indexes {
-		tenant, admission := op.Tenants[i], &admissions[i]
-		if admission.Err = err; err != nil {
-			continue
-		}
-		limits := mps.Limits{Lease: tenant.Lease, UID: tenant.UID, MemoryMiB: tenant.MemoryMiB, ComputePercent: tenant.ComputePercent}
-		if admission.Env, admission.Err = p.admitted[limits], p.Serves(tenant.UID); admission.Env == nil && admission.Err == nil {
+		tenant, admission := tenants[i], &admissions[i]
+		limits := mps.Limits{Lease: tenant.Lease, MemoryMiB: tenant.MemoryMiB, ComputePercent: tenant.ComputePercent}
+		admission.Env = p.admitted[limits]
+		admission.Err = p.Serves(tenant.UID)
+		if admission.Env == nil && admission.Err == nil {
 			admission.Env, admission.Err = p.Admit(limits)
 		}
 		if admission.Err == nil {
 			admitted[limits] = admission.Env
 		}
 	}
-	if err == nil {
-		p.admitted = admitted
-	}
-	return err
+	p.admitted = admitted
 }
 
 // runningPool returns the device's daemon in good health, after starting or restarting it if need be.
-func (w *Worker) runningPool(device string, uids []int, handsOff bool) (*pool, error) {
-	uid := os.Getuid()
-	if len(uids) > 0 {
-		uid = uids[0]
+func (w *Worker) runningPool(device string, uids []int, op ledger.Admit) (*pool, error) {
+	options := mps.Options{
+		Root: w.host.Root, Dir: w.host.mpsDir(w.card.UUID, device), Device: device, UID: os.Getuid(), PrivateShm: op.PrivateShm, OnCard: w.isOnCard,
 	}
-	if old := w.pools[device]; old != nil {
-		if old.Problem() == "" && (!old.SingleUser || len(uids) == 0 || slices.Contains(uids, old.UID)) {
+	if len(uids) > 0 {
+		options.UID = uids[0]
+	}
+	old := w.pools[device]
+	if old != nil {
+		rightUser := !old.SingleUser || len(uids) == 0 || slices.Contains(uids, old.UID)
+		rightShm := old.PrivateShm == op.PrivateShm || len(old.admitted) > 0 || w.hasClient(device)
+		if old.Problem() == "" && rightUser && rightShm {
 			return old, nil
 		}
 		old.Kill()
 		// Whoever took the card while the server was down would keep the new one out.
-		if device == w.card.UUID && !handsOff {
+		if device == w.card.UUID && !op.HandsOff {
 			_ = w.restoreComputeMode()
 		}
 	}
-	daemon, err := mps.Start(w.host.mpsDir(w.card.UUID, device), device, uid)
+	daemon, err := mps.Start(options)
 	if err != nil {
+		if old == nil { // otherwise containers may have the folder mounted
+			_ = os.RemoveAll(options.Dir)
+		}
 		return nil, err
 	}
 	w.pools[device] = newPool(daemon)
 	return w.pools[device], nil
 }
 
-// syncComputeMode shuts the door on processes that bypass MPS, and opens it again when the card leaves MPS.
-func (w *Worker) syncComputeMode() error {
-	if p := w.pools[w.card.UUID]; p == nil || p.Problem() != "" {
-		return w.restoreComputeMode()
-	}
-	// A card that someone else is using keeps its mode; the watchdog covers for it.
-	if w.state.Display || slices.ContainsFunc(w.state.Processes, func(p gpu.Process) bool { return !p.ViaMPS }) {
-		return nil
-	}
-	if isDefault, err := w.device.InDefaultComputeMode(); err != nil || !isDefault {
-		return err
-	}
-	if err := writeMarker(w.marker("exclusive"), nil); err != nil {
-		return err
-	}
-	if err := w.device.SetExclusive(true); !errors.Is(err, gpu.ErrNotSupported) {
-		return err
-	}
-	return os.Remove(w.marker("exclusive"))
-}
-
-func (w *Worker) restoreComputeMode() error {
-	if _, err := os.Stat(w.marker("exclusive")); err != nil {
-		return nil // the mode is not of our making
-	}
-	if err := w.device.SetExclusive(false); err != nil && !errors.Is(err, gpu.ErrNotSupported) {
-		return fmt.Errorf("putting the compute mode back: %w", err)
-	}
-	return os.Remove(w.marker("exclusive"))
+func (w *Worker) isOnCard(pid int) bool {
+	contexts, _ := w.device.PlainContexts()
+	return slices.ContainsFunc(contexts, func(context nvml.Context) bool { return context.PID == pid })
 }
 
 func (w *Worker) poolStates() map[string]gpu.MPS {
@@ -173,7 +173,7 @@ func (w *Worker) poolStates() map[string]gpu.MPS {
 		if w.hasClient(device) {
 			p.NoteClient()
 		}
-		state := gpu.MPS{Version: 2, Problem: p.Problem()}
+		state := gpu.MPS{Version: 2, SingleUser: p.SingleUser, Problem: p.Problem()}
 		if p.V3 {
 			state.Version = 3
 		}
@@ -189,22 +189,4 @@ func (w *Worker) isServer(process proc.ID) bool {
 		}
 	}
 	return false
-}
-
-// Send delivers a signal. An MPS client's work is taken off the card first if the signal will end it.
-func (h Host) Send(signal ledger.Signal) {
-	process := signal.Process
-	if process.ViaMPS && process.Alive() && (!signal.Checkpoint || !process.Catches(signal.Signal)) {
-		daemon, err := mps.Adopt(h.mpsDir(process.Card, process.Device))
-		if err == nil {
-			err = daemon.Terminate(process.PID)
-		}
-		if err != nil {
-			slog.Warn("cannot take a client off MPS before it is signalled", "pid", process.PID, "error", err)
-		}
-	}
-	slog.Info("signalling a process", "pid", process.PID, "command", process.Command, "signal", signal.Signal.String())
-	if err := process.Signal(signal.Signal); err != nil && !errors.Is(err, proc.ErrGone) {
-		slog.Warn("cannot signal a process", "pid", process.PID, "error", err)
-	}
 }

@@ -78,11 +78,23 @@ func (w *Worker) identify(pid int) gpu.Process {
 		process.ID, process.UID, process.User, process.Command = info.ID, uid, w.users[uid], printable(info.Command)
 	}
 	for _, ancestor := range proc.Lineage(pid) {
-		if process.Lineage = append(process.Lineage, ancestor.ID); process.Key == "" {
-			process.Key = proc.Getenv(ancestor.PID, ledger.KeyVariable)
+		process.Lineage = append(process.Lineage, ancestor.ID)
+		if process.Key == "" {
+			process.Key = leaseKeys(ancestor.PID)
 		}
 	}
 	return process
+}
+
+// leaseKeys joins the keys in a process's environment. A container has one variable for each of its leases.
+func leaseKeys(pid int) string {
+	var keys []string
+	for _, entry := range proc.Environ(pid) {
+		if name, key, _ := strings.Cut(entry, "="); strings.HasPrefix(name, ledger.KeyVariable) && key != "" {
+			keys = append(keys, key)
+		}
+	}
+	return strings.Clone(strings.Join(keys, ","))
 }
 
 // printable makes a name that a process chose for itself safe for terminals, logs and protobuf.

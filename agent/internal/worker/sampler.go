@@ -14,31 +14,11 @@ const faultInterval = time.Second
 // Sample measures the card and listens for its faults, until stopped is closed.
 // It runs beside Do, so that neither a slow step nor a slow sample holds up the other.
 func (w *Worker) Sample(interval func() time.Duration, post func(ledger.Event), stopped <-chan struct{}) {
-	var sampledAt time.Time
-	var measured []gpu.Instance
-	lastXid, complete := 0, false
+	s := &sampler{worker: w}
 	for {
 		beat := min(faultInterval, interval())
-		w.meterLock.Lock()
-		faults, watching := w.meter.Faults()
-		w.meterLock.Unlock()
-		for _, fault := range faults {
-			if fault.Xid != 0 {
-				lastXid = fault.Xid
-			}
-			post(ledger.Faulted{Card: w.card.UUID, Fault: fault})
-		}
-
-		if state := w.shown.Load(); state != nil {
-			ids, changed := w.compareInstances(state, measured)
-			if measured = state.Instances; changed || !complete || len(faults) > 0 || time.Since(sampledAt) >= interval()-beat/2 {
-				var sample gpu.Sample
-				sampledAt = time.Now()
-				if sample, complete = w.meter.Measure(ids); watching {
-					sample.Card[gpu.FieldXid] = float64(lastXid)
-				}
-				post(ledger.Sampled{Card: w.card.UUID, Sample: sample})
-			}
+		for _, event := range s.poll(interval() - beat/2) {
+			post(event)
 		}
 		select {
 		case <-stopped:
@@ -46,6 +26,52 @@ func (w *Worker) Sample(interval func() time.Duration, post func(ledger.Event), 
 		case <-time.After(untilNext(beat)):
 		}
 	}
+}
+
+// sampler is what Sample remembers between two rounds.
+type sampler struct {
+	worker    *Worker
+	sampledAt time.Time
+	measured  []gpu.Instance
+	lastXid   int
+	complete  bool
+}
+
+// poll returns the card's new faults, and a sample if the last one is older than maxAge or is outdated.
+func (s *sampler) poll(maxAge time.Duration) []ledger.Event {
+	w := s.worker
+	w.driver.inUse.RLock()
+	defer w.driver.inUse.RUnlock()
+	w.meterLock.Lock()
+	defer w.meterLock.Unlock()
+	if w.detached {
+		s.complete = false
+		return nil
+	}
+	var events []ledger.Event
+	faults, watching := w.meter.Faults()
+	for _, fault := range faults {
+		if fault.Xid != 0 {
+			s.lastXid = fault.Xid
+		}
+		events = append(events, ledger.Faulted{Card: w.card.UUID, Fault: fault})
+	}
+	state := w.shown.Load()
+	if state == nil {
+		return events
+	}
+	ids, changed := w.compareInstances(state, s.measured)
+	s.measured = state.Instances
+	if !changed && s.complete && len(faults) == 0 && time.Since(s.sampledAt) < maxAge {
+		return events
+	}
+	var sample gpu.Sample
+	s.sampledAt = time.Now()
+	sample, s.complete = w.meter.Measure(ids)
+	if watching {
+		sample.Card[gpu.FieldXid] = float64(s.lastXid)
+	}
+	return append(events, ledger.Sampled{Card: w.card.UUID, Sample: sample})
 }
 
 // untilNext has all cards wake together, since waking is most of what a daemon at rest costs.
@@ -62,7 +88,8 @@ func (w *Worker) compareInstances(state *gpu.State, measured []gpu.Instance) (id
 	}
 	for _, in := range state.Instances {
 		ids = append(ids, in.ID)
-		if !slices.ContainsFunc(measured, func(old gpu.Instance) bool { return old.ID == in.ID && slices.Equal(old.Computes, in.Computes) }) {
+		_, remade := w.destroyed.LoadAndDelete(in.ID)
+		if remade || !slices.ContainsFunc(measured, func(old gpu.Instance) bool { return old.ID == in.ID && slices.Equal(old.Computes, in.Computes) }) {
 			w.meter.Forget(in.ID)
 			changed = true
 		}

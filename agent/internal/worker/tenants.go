@@ -2,7 +2,9 @@ package worker
 
 import (
 	"errors"
+	"log/slog"
 	"slices"
+	"time"
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/internal/devnode"
@@ -13,18 +15,22 @@ import (
 func (w *Worker) admit(op ledger.Admit) ([]ledger.Admission, error) {
 	admissions := make([]ledger.Admission, len(op.Tenants))
 	capabilities := make([][]devnode.Capability, len(op.Tenants))
-	if !w.majors.HasUVM() {
-		w.majors = w.nodes.Majors()
+	if len(op.Tenants) > 0 {
+		w.ensureUVM(op.HandsOff)
 	}
 	for i, tenant := range op.Tenants {
 		capabilities[i], admissions[i].Caveat = w.capabilitiesOf(tenant.Device)
 		admissions[i].Nodes = w.majors.Nodes(w.state.Minor, capabilities[i])
+		if tenant.Device == w.card.UUID { // an instance can neither draw nor use NVLink
+			admissions[i].Nodes = append(admissions[i].Nodes, w.cardNodes...)
+		}
 	}
-	err := w.syncMPS(op, admissions)
 	if op.HandsOff {
-		return admissions, err
+		return admissions, w.syncMPS(op, admissions)
 	}
+	// The gates come first, since an MPS server may run as its tenant and has to pass them.
 	gateErr := w.syncGates(op.Tenants, capabilities)
+	err := w.syncMPS(op, admissions)
 	for i, tenant := range op.Tenants {
 		if admission := &admissions[i]; len(capabilities[i]) > 0 {
 			admission.Caveat, admission.Gated = gateErr, gateErr == nil
@@ -33,6 +39,20 @@ func (w *Worker) admit(op ledger.Admit) ([]ledger.Admission, error) {
 		}
 	}
 	return admissions, err
+}
+
+// ensureUVM loads nvidia-uvm if the driver came after the service. CUDA would do so itself, but cannot in a container or a scope.
+func (w *Worker) ensureUVM(handsOff bool) {
+	if w.majors.HasUVM() {
+		return
+	}
+	if !handsOff && time.Since(w.uvmTriedAt) > time.Minute {
+		w.uvmTriedAt = time.Now()
+		if err := w.host.systemd().RunProgram(20*time.Second, "nvidia-modprobe", "-u", "-c=0"); err != nil {
+			slog.Warn("cannot load nvidia-uvm, which CUDA needs", "error", err)
+		}
+	}
+	w.majors = w.nodes.Majors()
 }
 
 // seat is a compute instance in the driver's numbers. Its capabilities are kept until the card's instances change.
@@ -51,9 +71,11 @@ func (w *Worker) capabilitiesOf(device string) (_ []devnode.Capability, err erro
 	return nil, nil
 }
 
+// limitCgroup adds the context's memory to the limit, since the driver counts it.
 func (w *Worker) limitCgroup(tenant ledger.Tenant) (limited bool, err error) {
-	err = w.device.LimitCgroup(tenant.Cgroup, tenant.MemoryMiB)
-	if errors.Is(err, gpu.ErrNotSupported) {
+	err = w.device.LimitCgroup(tenant.Cgroup, tenant.MemoryMiB+tenant.OverheadMiB, tenant.Guaranteed)
+	// Not found is the answer for a cgroup without the dmem controller, and for one that has just gone.
+	if errors.Is(err, gpu.ErrNotSupported) || errors.Is(err, gpu.ErrNotFound) {
 		return false, nil
 	}
 	return err == nil, err

@@ -3,15 +3,16 @@ package worker
 
 import (
 	"cmp"
-	"fmt"
+	"errors"
 	"os"
 	"path/filepath"
 	"reflect"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/procfs"
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/internal/devnode"
@@ -19,7 +20,9 @@ import (
 	"github.com/fracgpu/fracgpu/internal/mig"
 	"github.com/fracgpu/fracgpu/internal/mps"
 	"github.com/fracgpu/fracgpu/internal/nvml"
+	"github.com/fracgpu/fracgpu/internal/pci"
 	"github.com/fracgpu/fracgpu/internal/proc"
+	"github.com/fracgpu/fracgpu/internal/systemd"
 )
 
 // Host is what all workers share.
@@ -28,9 +31,12 @@ type Host struct {
 	RunDir string // beside the socket, so clients see it under the same path
 }
 
+func (h Host) systemd() systemd.Manager { return systemd.Manager{Root: h.Root} }
+
 // Worker makes the slow calls for one card. It is not safe for concurrent use.
 type Worker struct {
 	host   Host
+	driver *Driver
 	device *nvml.Device
 	card   gpu.Card
 	mig    *mig.Card // nil on a card without MIG
@@ -43,32 +49,41 @@ type Worker struct {
 
 	shown     atomic.Pointer[gpu.State] // the last look, for the sampler
 	meter     *nvml.Meter
-	meterLock sync.Mutex // guards the meter's event set
+	meterLock sync.Mutex // keeps the sampler off the card while that is reset or gets a new handle
+	detached  bool       // the handle is not valid; changed under meterLock
+	destroyed sync.Map   // the ids of instances that the sampler has yet to forget
 
 	nodes        devnode.Tree
 	gates        map[devnode.Capability]gate
 	gateFile     *os.File // their marker, while that is whole and lists them all
 	majors       devnode.Majors
+	cardNodes    []gpu.Node // what a share of the card itself gets beyond the nodes for CUDA
 	capabilities map[seat][]devnode.Capability
 	pools        map[string]*pool // by device
+	serverOnCard bool             // when the compute mode was last decided
+	uvmTriedAt   time.Time
 }
 
-// Open finds out what the card at index is. It blocks while the card hangs.
-func Open(host Host, library *nvml.Library, index int) (*Worker, error) {
-	device, err := library.Device(index)
-	if err != nil {
-		return nil, err
-	}
+// open finds out what the card is. It blocks while the card hangs.
+func open(driver *Driver, device *nvml.Device) (*Worker, error) {
+	host := driver.host
 	card, err := device.Describe()
 	if err != nil {
 		return nil, err
 	}
-	card.NUMANode = numaNode(host.Root, card.BusID)
+	if card.UnifiedMemory {
+		if err := useHostMemory(host.Root, &card); err != nil {
+			return nil, err
+		}
+	}
+	card.NUMANode = pci.NUMANode(host.Root, card.BusID)
 	if !card.VGPU {
 		card.Fraction = 1
 	}
-	w := &Worker{host: host, device: device, card: card, stale: true, users: map[int]string{}, nodes: devnode.Tree{Root: host.Root}}
-	w.meter, w.capabilities = device.NewMeter(), map[seat][]devnode.Capability{}
+	w := &Worker{
+		host: host, driver: driver, device: device, card: card, stale: true, users: map[int]string{}, nodes: devnode.Tree{Root: host.Root},
+		meter: device.NewMeter(), capabilities: map[seat][]devnode.Capability{},
+	}
 	w.meter.Subscribe()
 	w.loadGates()
 	w.adoptPools()
@@ -78,22 +93,36 @@ func Open(host Host, library *nvml.Library, index int) (*Worker, error) {
 	return w, nil
 }
 
+// useHostMemory sizes a card that has no memory of its own. An eighth is not shared out, since the host's programs live on it too.
+func useHostMemory(root string, card *gpu.Card) error {
+	files, err := procfs.NewFS(filepath.Join(root, "proc"))
+	if err != nil {
+		return err
+	}
+	memory, err := files.Meminfo()
+	if err != nil || memory.MemTotal == nil {
+		return errors.Join(errors.New("neither the card nor /proc/meminfo tells the size of the memory"), err)
+	}
+	card.MemoryMiB = int(*memory.MemTotal >> 10)
+	card.UsableMiB = card.MemoryMiB - card.MemoryMiB/8
+	return nil
+}
+
 // Card returns what does not change about the card.
 func (w *Worker) Card() gpu.Card { return w.card }
-
-func numaNode(root, busID string) int {
-	// NVML writes the PCI domain with eight digits, sysfs with four.
-	address := strings.ToLower(strings.TrimPrefix(busID, "0000"))
-	text, _ := os.ReadFile(filepath.Join(root, "sys/bus/pci/devices", address, "numa_node"))
-	if node, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil {
-		return node
-	}
-	return -1
-}
 
 // Do carries out one step, and then looks at the card.
 func (w *Worker) Do(op ledger.Op) ledger.Result {
 	result := ledger.Result{Card: w.card.UUID}
+	if reset, ok := op.(ledger.Reset); ok {
+		result.Err = w.reset(reset)
+	}
+	w.driver.inUse.RLock()
+	defer w.driver.inUse.RUnlock()
+	if result.LookErr = w.reattach(); result.LookErr != nil {
+		result.Err = cmp.Or(result.Err, result.LookErr)
+		return result
+	}
 	switch op := op.(type) {
 	case ledger.Look:
 		result.Quick = op.Quick
@@ -103,37 +132,40 @@ func (w *Worker) Do(op ledger.Op) ledger.Result {
 		result.Quick = op.Quick && w.state.MIG && !op.HandsOff && result.Err == nil &&
 			!slices.ContainsFunc(result.Admissions, func(a ledger.Admission) bool { return a.Err != nil || a.Caveat != nil })
 	case ledger.SwitchMIG:
-		result.Err = w.switchMIG(op.On)
+		result.Err = w.switchMIG(op)
 	case ledger.Build:
-		if op.New {
-			result.Err = w.mig.Create(op.ProfileID, op.Start, op.Computes)
-		} else {
-			result.Err = w.mig.Extend(op.ProfileID, op.Start, op.Computes)
-		}
+		result.Err = w.build(op)
 	case ledger.Destroy:
-		result.Err = w.mig.Destroy(op.ProfileID, op.Start)
+		result.Err = w.destroy(op)
 	}
-	if result.LookErr = w.look(result.Quick); result.LookErr == nil {
-		state := w.state
-		result.State = &state
-		w.shown.Store(&state)
+	if result.LookErr = w.look(result.Quick); result.LookErr != nil {
+		return result
 	}
+	state := w.state
+	// Only a plain look asks for an Admit, so that one which cannot mend the matter is not repeated at once.
+	if _, plain := op.(ledger.Look); plain {
+		gatesLost := !result.Quick && w.forgetLostGates()
+		state.NeedsAdmit = gatesLost || w.serverOnCard != w.seesServer()
+	}
+	result.State = &state
+	w.shown.Store(&state)
 	return result
 }
 
-// switchMIG looks once more first: the ledger's picture is a moment old, and a switch can reset the card.
-func (w *Worker) switchMIG(on bool) error {
-	if err := w.look(false); err != nil {
-		return err
+func (w *Worker) build(op ledger.Build) error {
+	if op.New {
+		return w.mig.Create(op.ProfileID, op.Start, op.Computes)
 	}
-	if w.state.Display || len(w.state.Processes)+len(w.state.Instances) > 0 {
-		return fmt.Errorf("the card is not empty: %w", gpu.ErrInUse)
+	return w.mig.Extend(op.ProfileID, op.Start, op.Computes)
+}
+
+func (w *Worker) destroy(op ledger.Destroy) error {
+	for _, instance := range w.state.Instances {
+		if instance.Start == op.Start {
+			w.destroyed.Store(instance.ID, true) // the next one in this place may have its id and its UUID
+		}
 	}
-	w.meterLock.Lock()
-	defer w.meterLock.Unlock()
-	w.meter.Unsubscribe()
-	defer w.meter.Subscribe()
-	return w.mig.SetMode(on)
+	return w.mig.Destroy(op.ProfileID, op.Start)
 }
 
 func (w *Worker) look(quick bool) (err error) {
@@ -147,6 +179,7 @@ func (w *Worker) look(quick bool) (err error) {
 			migErr = w.mig.Read(&state)
 		}
 		state.MPSInstalled, w.majors = mps.Installed(), w.nodes.Majors()
+		w.cardNodes = append(w.nodes.GraphicsNodes(w.card.BusID), w.nodes.IMEXNodes(w.majors)...)
 		state.Minor, minorErr = w.device.Minor()
 		state.Display, displayErr = w.device.DrivesDisplay()
 		err = cmp.Or(migErr, minorErr, displayErr, licenceErr)

@@ -1253,6 +1253,95 @@ func (x *ResumeGpuResponse) GetGpu() *Gpu {
 	return nil
 }
 
+type ResetGpuRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An index or a UUID.
+	Gpu           string `protobuf:"bytes,1,opt,name=gpu,proto3" json:"gpu,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResetGpuRequest) Reset() {
+	*x = ResetGpuRequest{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResetGpuRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResetGpuRequest) ProtoMessage() {}
+
+func (x *ResetGpuRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResetGpuRequest.ProtoReflect.Descriptor instead.
+func (*ResetGpuRequest) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *ResetGpuRequest) GetGpu() string {
+	if x != nil {
+		return x.Gpu
+	}
+	return ""
+}
+
+type ResetGpuResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Gpu           *Gpu                   `protobuf:"bytes,1,opt,name=gpu,proto3" json:"gpu,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResetGpuResponse) Reset() {
+	*x = ResetGpuResponse{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResetGpuResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResetGpuResponse) ProtoMessage() {}
+
+func (x *ResetGpuResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResetGpuResponse.ProtoReflect.Descriptor instead.
+func (*ResetGpuResponse) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ResetGpuResponse) GetGpu() *Gpu {
+	if x != nil {
+		return x.Gpu
+	}
+	return nil
+}
+
 type InstallDriverRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	DryRun        bool                   `protobuf:"varint,1,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
@@ -1262,7 +1351,7 @@ type InstallDriverRequest struct {
 
 func (x *InstallDriverRequest) Reset() {
 	*x = InstallDriverRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1274,7 +1363,7 @@ func (x *InstallDriverRequest) String() string {
 func (*InstallDriverRequest) ProtoMessage() {}
 
 func (x *InstallDriverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1287,7 +1376,7 @@ func (x *InstallDriverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallDriverRequest.ProtoReflect.Descriptor instead.
 func (*InstallDriverRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{21}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *InstallDriverRequest) GetDryRun() bool {
@@ -1307,7 +1396,7 @@ type InstallDriverResponse struct {
 
 func (x *InstallDriverResponse) Reset() {
 	*x = InstallDriverResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1319,7 +1408,7 @@ func (x *InstallDriverResponse) String() string {
 func (*InstallDriverResponse) ProtoMessage() {}
 
 func (x *InstallDriverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1332,7 +1421,7 @@ func (x *InstallDriverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallDriverResponse.ProtoReflect.Descriptor instead.
 func (*InstallDriverResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{22}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *InstallDriverResponse) GetPlan() []string {
@@ -1366,7 +1455,7 @@ type Driver struct {
 
 func (x *Driver) Reset() {
 	*x = Driver{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1378,7 +1467,7 @@ func (x *Driver) String() string {
 func (*Driver) ProtoMessage() {}
 
 func (x *Driver) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1391,7 +1480,7 @@ func (x *Driver) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Driver.ProtoReflect.Descriptor instead.
 func (*Driver) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{23}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Driver) GetState() string {
@@ -1477,7 +1566,7 @@ type ListHistoryRequest struct {
 
 func (x *ListHistoryRequest) Reset() {
 	*x = ListHistoryRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[24]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1489,7 +1578,7 @@ func (x *ListHistoryRequest) String() string {
 func (*ListHistoryRequest) ProtoMessage() {}
 
 func (x *ListHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[24]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1502,7 +1591,7 @@ func (x *ListHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHistoryRequest.ProtoReflect.Descriptor instead.
 func (*ListHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{24}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListHistoryRequest) GetLeaseId() string {
@@ -1535,7 +1624,7 @@ type ListHistoryResponse struct {
 
 func (x *ListHistoryResponse) Reset() {
 	*x = ListHistoryResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[25]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1547,7 +1636,7 @@ func (x *ListHistoryResponse) String() string {
 func (*ListHistoryResponse) ProtoMessage() {}
 
 func (x *ListHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[25]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1560,7 +1649,7 @@ func (x *ListHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHistoryResponse.ProtoReflect.Descriptor instead.
 func (*ListHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{25}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListHistoryResponse) GetEvents() []*Event {
@@ -1583,7 +1672,7 @@ type GetUsageRequest struct {
 
 func (x *GetUsageRequest) Reset() {
 	*x = GetUsageRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1595,7 +1684,7 @@ func (x *GetUsageRequest) String() string {
 func (*GetUsageRequest) ProtoMessage() {}
 
 func (x *GetUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1608,7 +1697,7 @@ func (x *GetUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetUsageRequest.ProtoReflect.Descriptor instead.
 func (*GetUsageRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{26}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *GetUsageRequest) GetSince() *timestamppb.Timestamp {
@@ -1648,7 +1737,7 @@ type GetUsageResponse struct {
 
 func (x *GetUsageResponse) Reset() {
 	*x = GetUsageResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[27]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1660,7 +1749,7 @@ func (x *GetUsageResponse) String() string {
 func (*GetUsageResponse) ProtoMessage() {}
 
 func (x *GetUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[27]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1673,7 +1762,7 @@ func (x *GetUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetUsageResponse.ProtoReflect.Descriptor instead.
 func (*GetUsageResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{27}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *GetUsageResponse) GetSince() *timestamppb.Timestamp {
@@ -1728,7 +1817,7 @@ type UsageRow struct {
 
 func (x *UsageRow) Reset() {
 	*x = UsageRow{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[28]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1740,7 +1829,7 @@ func (x *UsageRow) String() string {
 func (*UsageRow) ProtoMessage() {}
 
 func (x *UsageRow) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[28]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1753,7 +1842,7 @@ func (x *UsageRow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageRow.ProtoReflect.Descriptor instead.
 func (*UsageRow) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{28}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *UsageRow) GetUser() string {
@@ -1818,7 +1907,7 @@ type Advice struct {
 
 func (x *Advice) Reset() {
 	*x = Advice{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[29]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1830,7 +1919,7 @@ func (x *Advice) String() string {
 func (*Advice) ProtoMessage() {}
 
 func (x *Advice) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[29]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1843,7 +1932,7 @@ func (x *Advice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Advice.ProtoReflect.Descriptor instead.
 func (*Advice) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{29}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Advice) GetLeaseId() string {
@@ -1884,7 +1973,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[30]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1896,7 +1985,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[30]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1909,7 +1998,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{30}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *WatchEventsRequest) GetLeaseId() string {
@@ -1928,7 +2017,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[31]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1940,7 +2029,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[31]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1953,7 +2042,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{31}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *WatchEventsResponse) GetEvent() *Event {
@@ -1990,7 +2079,7 @@ type Lease struct {
 	// Once it is ending: "released", "expired", "abandoned", "finished", "idle" or "preempted".
 	EndReason string `protobuf:"bytes,14,opt,name=end_reason,json=endReason,proto3" json:"end_reason,omitempty"`
 	// What a container runtime takes as a device: "fracgpu.io/lease=ID". With ".bare" added it
-	// sets none of the lease's variables, so that a container can be given several.
+	// sets none of the variables that another lease would overwrite.
 	CdiDevice string `protobuf:"bytes,15,opt,name=cdi_device,json=cdiDevice,proto3" json:"cdi_device,omitempty"`
 	// For people: the last thing that was done to its processes, such as stopping one that was over the limit.
 	Note  string `protobuf:"bytes,16,opt,name=note,proto3" json:"note,omitempty"`
@@ -2011,7 +2100,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[32]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2023,7 +2112,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[32]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2036,7 +2125,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{32}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Lease) GetId() string {
@@ -2232,7 +2321,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[33]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2244,7 +2333,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[33]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2257,7 +2346,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{33}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Device) GetGpu() int32 {
@@ -2353,18 +2442,20 @@ func (x *Device) GetHealthy() bool {
 
 // Process is a process that uses a GPU.
 type Process struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Pid           int32                  `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
-	User          string                 `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
-	Command       string                 `protobuf:"bytes,3,opt,name=command,proto3" json:"command,omitempty"`
-	MemoryMib     int32                  `protobuf:"varint,4,opt,name=memory_mib,json=memoryMib,proto3" json:"memory_mib,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Pid       int32                  `protobuf:"varint,1,opt,name=pid,proto3" json:"pid,omitempty"`
+	User      string                 `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	Command   string                 `protobuf:"bytes,3,opt,name=command,proto3" json:"command,omitempty"`
+	MemoryMib int32                  `protobuf:"varint,4,opt,name=memory_mib,json=memoryMib,proto3" json:"memory_mib,omitempty"`
+	// It only draws, as a display server does.
+	Graphics      bool `protobuf:"varint,5,opt,name=graphics,proto3" json:"graphics,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[34]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2376,7 +2467,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[34]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2389,7 +2480,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{34}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Process) GetPid() int32 {
@@ -2418,6 +2509,13 @@ func (x *Process) GetMemoryMib() int32 {
 		return x.MemoryMib
 	}
 	return 0
+}
+
+func (x *Process) GetGraphics() bool {
+	if x != nil {
+		return x.Graphics
+	}
+	return false
 }
 
 // Gpu is one card.
@@ -2457,14 +2555,16 @@ type Gpu struct {
 	TemperatureCelsius *float64 `protobuf:"fixed64,22,opt,name=temperature_celsius,json=temperatureCelsius,proto3,oneof" json:"temperature_celsius,omitempty"`
 	PowerWatts         *float64 `protobuf:"fixed64,23,opt,name=power_watts,json=powerWatts,proto3,oneof" json:"power_watts,omitempty"`
 	// Unset where the host does not say.
-	NumaNode      *int32 `protobuf:"varint,24,opt,name=numa_node,json=numaNode,proto3,oneof" json:"numa_node,omitempty"`
+	NumaNode *int32 `protobuf:"varint,24,opt,name=numa_node,json=numaNode,proto3,oneof" json:"numa_node,omitempty"`
+	// The card has no memory of its own, and memory_mib is the host's.
+	UnifiedMemory bool `protobuf:"varint,25,opt,name=unified_memory,json=unifiedMemory,proto3" json:"unified_memory,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Gpu) Reset() {
 	*x = Gpu{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[35]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2476,7 +2576,7 @@ func (x *Gpu) String() string {
 func (*Gpu) ProtoMessage() {}
 
 func (x *Gpu) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[35]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2489,7 +2589,7 @@ func (x *Gpu) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
 func (*Gpu) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{35}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Gpu) GetIndex() int32 {
@@ -2660,6 +2760,13 @@ func (x *Gpu) GetNumaNode() int32 {
 	return 0
 }
 
+func (x *Gpu) GetUnifiedMemory() bool {
+	if x != nil {
+		return x.UnifiedMemory
+	}
+	return false
+}
+
 // Profile is a kind of MIG instance that a card can make.
 type Profile struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -2674,7 +2781,7 @@ type Profile struct {
 
 func (x *Profile) Reset() {
 	*x = Profile{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[36]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2686,7 +2793,7 @@ func (x *Profile) String() string {
 func (*Profile) ProtoMessage() {}
 
 func (x *Profile) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[36]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2699,7 +2806,7 @@ func (x *Profile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Profile.ProtoReflect.Descriptor instead.
 func (*Profile) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{36}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Profile) GetName() string {
@@ -2749,7 +2856,7 @@ type Instance struct {
 
 func (x *Instance) Reset() {
 	*x = Instance{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[37]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2761,7 +2868,7 @@ func (x *Instance) String() string {
 func (*Instance) ProtoMessage() {}
 
 func (x *Instance) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[37]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2774,7 +2881,7 @@ func (x *Instance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Instance.ProtoReflect.Descriptor instead.
 func (*Instance) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{37}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Instance) GetProfile() string {
@@ -2833,7 +2940,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[38]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2845,7 +2952,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[38]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2858,7 +2965,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{38}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Warning) GetCode() string {
@@ -2899,7 +3006,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[39]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2911,7 +3018,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[39]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2924,7 +3031,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{39}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -3050,6 +3157,10 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x10ResumeGpuRequest\x12\x10\n" +
 	"\x03gpu\x18\x01 \x01(\tR\x03gpu\"6\n" +
 	"\x11ResumeGpuResponse\x12!\n" +
+	"\x03gpu\x18\x01 \x01(\v2\x0f.fracgpu.v1.GpuR\x03gpu\"#\n" +
+	"\x0fResetGpuRequest\x12\x10\n" +
+	"\x03gpu\x18\x01 \x01(\tR\x03gpu\"5\n" +
+	"\x10ResetGpuResponse\x12!\n" +
 	"\x03gpu\x18\x01 \x01(\v2\x0f.fracgpu.v1.GpuR\x03gpu\"/\n" +
 	"\x14InstallDriverRequest\x12\x17\n" +
 	"\adry_run\x18\x01 \x01(\bR\x06dryRun\"+\n" +
@@ -3149,13 +3260,14 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x0fmemory_used_mib\x18\v \x01(\x05R\rmemoryUsedMib\x12%\n" +
 	"\vutilization\x18\f \x01(\x01H\x00R\vutilization\x88\x01\x01\x12\x18\n" +
 	"\ahealthy\x18\r \x01(\bR\ahealthyB\x0e\n" +
-	"\f_utilization\"h\n" +
+	"\f_utilization\"\x84\x01\n" +
 	"\aProcess\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x18\n" +
 	"\acommand\x18\x03 \x01(\tR\acommand\x12\x1d\n" +
 	"\n" +
-	"memory_mib\x18\x04 \x01(\x05R\tmemoryMib\"\xf3\x06\n" +
+	"memory_mib\x18\x04 \x01(\x05R\tmemoryMib\x12\x1a\n" +
+	"\bgraphics\x18\x05 \x01(\bR\bgraphics\"\x9a\a\n" +
 	"\x03Gpu\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
 	"\x04uuid\x18\x02 \x01(\tR\x04uuid\x12\x14\n" +
@@ -3187,7 +3299,8 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x13temperature_celsius\x18\x16 \x01(\x01H\x01R\x12temperatureCelsius\x88\x01\x01\x12$\n" +
 	"\vpower_watts\x18\x17 \x01(\x01H\x02R\n" +
 	"powerWatts\x88\x01\x01\x12 \n" +
-	"\tnuma_node\x18\x18 \x01(\x05H\x03R\bnumaNode\x88\x01\x01B\x0e\n" +
+	"\tnuma_node\x18\x18 \x01(\x05H\x03R\bnumaNode\x88\x01\x01\x12%\n" +
+	"\x0eunified_memory\x18\x19 \x01(\bR\runifiedMemoryB\x0e\n" +
 	"\f_utilizationB\x16\n" +
 	"\x14_temperature_celsiusB\x0e\n" +
 	"\f_power_wattsB\f\n" +
@@ -3217,7 +3330,7 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\blease_id\x18\x03 \x01(\tR\aleaseId\x12\x14\n" +
 	"\x05owner\x18\x04 \x01(\tR\x05owner\x12\x18\n" +
 	"\amessage\x18\x05 \x01(\tR\amessage\x12\x16\n" +
-	"\x06reason\x18\x06 \x01(\tR\x06reason2\xc9\b\n" +
+	"\x06reason\x18\x06 \x01(\tR\x06reason2\x90\t\n" +
 	"\fLeaseService\x12N\n" +
 	"\vCreateLease\x12\x1e.fracgpu.v1.CreateLeaseRequest\x1a\x1f.fracgpu.v1.CreateLeaseResponse\x12N\n" +
 	"\vAttachLease\x12\x1e.fracgpu.v1.AttachLeaseRequest\x1a\x1f.fracgpu.v1.AttachLeaseResponse\x12E\n" +
@@ -3233,7 +3346,8 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\vListHistory\x12\x1e.fracgpu.v1.ListHistoryRequest\x1a\x1f.fracgpu.v1.ListHistoryResponse\x12E\n" +
 	"\bGetUsage\x12\x1b.fracgpu.v1.GetUsageRequest\x1a\x1c.fracgpu.v1.GetUsageResponse\x12E\n" +
 	"\bDrainGpu\x12\x1b.fracgpu.v1.DrainGpuRequest\x1a\x1c.fracgpu.v1.DrainGpuResponse\x12H\n" +
-	"\tResumeGpu\x12\x1c.fracgpu.v1.ResumeGpuRequest\x1a\x1d.fracgpu.v1.ResumeGpuResponse\x12T\n" +
+	"\tResumeGpu\x12\x1c.fracgpu.v1.ResumeGpuRequest\x1a\x1d.fracgpu.v1.ResumeGpuResponse\x12E\n" +
+	"\bResetGpu\x12\x1b.fracgpu.v1.ResetGpuRequest\x1a\x1c.fracgpu.v1.ResetGpuResponse\x12T\n" +
 	"\rInstallDriver\x12 .fracgpu.v1.InstallDriverRequest\x1a!.fracgpu.v1.InstallDriverResponse\x12P\n" +
 	"\vWatchEvents\x12\x1e.fracgpu.v1.WatchEventsRequest\x1a\x1f.fracgpu.v1.WatchEventsResponse0\x01B5Z3github.com/fracgpu/fracgpu/api/fracgpu/v1;fracgpuv1b\x06proto3"
 
@@ -3249,7 +3363,7 @@ func file_fracgpu_v1_fracgpu_proto_rawDescGZIP() []byte {
 	return file_fracgpu_v1_fracgpu_proto_rawDescData
 }
 
-var file_fracgpu_v1_fracgpu_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
+var file_fracgpu_v1_fracgpu_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
 var file_fracgpu_v1_fracgpu_proto_goTypes = []any{
 	(*CreateLeaseRequest)(nil),    // 0: fracgpu.v1.CreateLeaseRequest
 	(*CreateLeaseResponse)(nil),   // 1: fracgpu.v1.CreateLeaseResponse
@@ -3272,103 +3386,108 @@ var file_fracgpu_v1_fracgpu_proto_goTypes = []any{
 	(*DrainGpuResponse)(nil),      // 18: fracgpu.v1.DrainGpuResponse
 	(*ResumeGpuRequest)(nil),      // 19: fracgpu.v1.ResumeGpuRequest
 	(*ResumeGpuResponse)(nil),     // 20: fracgpu.v1.ResumeGpuResponse
-	(*InstallDriverRequest)(nil),  // 21: fracgpu.v1.InstallDriverRequest
-	(*InstallDriverResponse)(nil), // 22: fracgpu.v1.InstallDriverResponse
-	(*Driver)(nil),                // 23: fracgpu.v1.Driver
-	(*ListHistoryRequest)(nil),    // 24: fracgpu.v1.ListHistoryRequest
-	(*ListHistoryResponse)(nil),   // 25: fracgpu.v1.ListHistoryResponse
-	(*GetUsageRequest)(nil),       // 26: fracgpu.v1.GetUsageRequest
-	(*GetUsageResponse)(nil),      // 27: fracgpu.v1.GetUsageResponse
-	(*UsageRow)(nil),              // 28: fracgpu.v1.UsageRow
-	(*Advice)(nil),                // 29: fracgpu.v1.Advice
-	(*WatchEventsRequest)(nil),    // 30: fracgpu.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),   // 31: fracgpu.v1.WatchEventsResponse
-	(*Lease)(nil),                 // 32: fracgpu.v1.Lease
-	(*Device)(nil),                // 33: fracgpu.v1.Device
-	(*Process)(nil),               // 34: fracgpu.v1.Process
-	(*Gpu)(nil),                   // 35: fracgpu.v1.Gpu
-	(*Profile)(nil),               // 36: fracgpu.v1.Profile
-	(*Instance)(nil),              // 37: fracgpu.v1.Instance
-	(*Warning)(nil),               // 38: fracgpu.v1.Warning
-	(*Event)(nil),                 // 39: fracgpu.v1.Event
-	nil,                           // 40: fracgpu.v1.Lease.EnvEntry
-	(*durationpb.Duration)(nil),   // 41: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 42: google.protobuf.Timestamp
+	(*ResetGpuRequest)(nil),       // 21: fracgpu.v1.ResetGpuRequest
+	(*ResetGpuResponse)(nil),      // 22: fracgpu.v1.ResetGpuResponse
+	(*InstallDriverRequest)(nil),  // 23: fracgpu.v1.InstallDriverRequest
+	(*InstallDriverResponse)(nil), // 24: fracgpu.v1.InstallDriverResponse
+	(*Driver)(nil),                // 25: fracgpu.v1.Driver
+	(*ListHistoryRequest)(nil),    // 26: fracgpu.v1.ListHistoryRequest
+	(*ListHistoryResponse)(nil),   // 27: fracgpu.v1.ListHistoryResponse
+	(*GetUsageRequest)(nil),       // 28: fracgpu.v1.GetUsageRequest
+	(*GetUsageResponse)(nil),      // 29: fracgpu.v1.GetUsageResponse
+	(*UsageRow)(nil),              // 30: fracgpu.v1.UsageRow
+	(*Advice)(nil),                // 31: fracgpu.v1.Advice
+	(*WatchEventsRequest)(nil),    // 32: fracgpu.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),   // 33: fracgpu.v1.WatchEventsResponse
+	(*Lease)(nil),                 // 34: fracgpu.v1.Lease
+	(*Device)(nil),                // 35: fracgpu.v1.Device
+	(*Process)(nil),               // 36: fracgpu.v1.Process
+	(*Gpu)(nil),                   // 37: fracgpu.v1.Gpu
+	(*Profile)(nil),               // 38: fracgpu.v1.Profile
+	(*Instance)(nil),              // 39: fracgpu.v1.Instance
+	(*Warning)(nil),               // 40: fracgpu.v1.Warning
+	(*Event)(nil),                 // 41: fracgpu.v1.Event
+	nil,                           // 42: fracgpu.v1.Lease.EnvEntry
+	(*durationpb.Duration)(nil),   // 43: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 44: google.protobuf.Timestamp
 }
 var file_fracgpu_v1_fracgpu_proto_depIdxs = []int32{
-	41, // 0: fracgpu.v1.CreateLeaseRequest.ttl:type_name -> google.protobuf.Duration
-	41, // 1: fracgpu.v1.CreateLeaseRequest.wait_timeout:type_name -> google.protobuf.Duration
-	41, // 2: fracgpu.v1.CreateLeaseRequest.idle:type_name -> google.protobuf.Duration
-	32, // 3: fracgpu.v1.CreateLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	32, // 4: fracgpu.v1.CreateLeaseResponse.leases:type_name -> fracgpu.v1.Lease
-	32, // 5: fracgpu.v1.AttachLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	32, // 6: fracgpu.v1.GetLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	32, // 7: fracgpu.v1.ListLeasesResponse.leases:type_name -> fracgpu.v1.Lease
-	32, // 8: fracgpu.v1.ListLeasesResponse.queue:type_name -> fracgpu.v1.Lease
-	41, // 9: fracgpu.v1.RenewLeaseRequest.ttl:type_name -> google.protobuf.Duration
-	32, // 10: fracgpu.v1.RenewLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	43, // 0: fracgpu.v1.CreateLeaseRequest.ttl:type_name -> google.protobuf.Duration
+	43, // 1: fracgpu.v1.CreateLeaseRequest.wait_timeout:type_name -> google.protobuf.Duration
+	43, // 2: fracgpu.v1.CreateLeaseRequest.idle:type_name -> google.protobuf.Duration
+	34, // 3: fracgpu.v1.CreateLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	34, // 4: fracgpu.v1.CreateLeaseResponse.leases:type_name -> fracgpu.v1.Lease
+	34, // 5: fracgpu.v1.AttachLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	34, // 6: fracgpu.v1.GetLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	34, // 7: fracgpu.v1.ListLeasesResponse.leases:type_name -> fracgpu.v1.Lease
+	34, // 8: fracgpu.v1.ListLeasesResponse.queue:type_name -> fracgpu.v1.Lease
+	43, // 9: fracgpu.v1.RenewLeaseRequest.ttl:type_name -> google.protobuf.Duration
+	34, // 10: fracgpu.v1.RenewLeaseResponse.lease:type_name -> fracgpu.v1.Lease
 	12, // 11: fracgpu.v1.LabelLeaseRequest.container:type_name -> fracgpu.v1.Container
-	32, // 12: fracgpu.v1.LabelLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	32, // 13: fracgpu.v1.ReleaseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	35, // 14: fracgpu.v1.GetStatusResponse.gpus:type_name -> fracgpu.v1.Gpu
-	38, // 15: fracgpu.v1.GetStatusResponse.warnings:type_name -> fracgpu.v1.Warning
-	23, // 16: fracgpu.v1.GetStatusResponse.driver:type_name -> fracgpu.v1.Driver
-	35, // 17: fracgpu.v1.DrainGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
-	35, // 18: fracgpu.v1.ResumeGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
-	42, // 19: fracgpu.v1.Driver.retry_at:type_name -> google.protobuf.Timestamp
-	42, // 20: fracgpu.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
-	39, // 21: fracgpu.v1.ListHistoryResponse.events:type_name -> fracgpu.v1.Event
-	42, // 22: fracgpu.v1.GetUsageRequest.since:type_name -> google.protobuf.Timestamp
-	42, // 23: fracgpu.v1.GetUsageRequest.until:type_name -> google.protobuf.Timestamp
-	42, // 24: fracgpu.v1.GetUsageResponse.since:type_name -> google.protobuf.Timestamp
-	42, // 25: fracgpu.v1.GetUsageResponse.until:type_name -> google.protobuf.Timestamp
-	28, // 26: fracgpu.v1.GetUsageResponse.rows:type_name -> fracgpu.v1.UsageRow
-	29, // 27: fracgpu.v1.GetUsageResponse.advice:type_name -> fracgpu.v1.Advice
-	39, // 28: fracgpu.v1.WatchEventsResponse.event:type_name -> fracgpu.v1.Event
-	42, // 29: fracgpu.v1.Lease.created_at:type_name -> google.protobuf.Timestamp
-	42, // 30: fracgpu.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
-	33, // 31: fracgpu.v1.Lease.devices:type_name -> fracgpu.v1.Device
-	40, // 32: fracgpu.v1.Lease.env:type_name -> fracgpu.v1.Lease.EnvEntry
-	34, // 33: fracgpu.v1.Lease.processes:type_name -> fracgpu.v1.Process
-	41, // 34: fracgpu.v1.Lease.idle:type_name -> google.protobuf.Duration
-	12, // 35: fracgpu.v1.Lease.container:type_name -> fracgpu.v1.Container
-	36, // 36: fracgpu.v1.Gpu.profiles:type_name -> fracgpu.v1.Profile
-	37, // 37: fracgpu.v1.Gpu.instances:type_name -> fracgpu.v1.Instance
-	34, // 38: fracgpu.v1.Gpu.unleased_processes:type_name -> fracgpu.v1.Process
-	42, // 39: fracgpu.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 40: fracgpu.v1.LeaseService.CreateLease:input_type -> fracgpu.v1.CreateLeaseRequest
-	2,  // 41: fracgpu.v1.LeaseService.AttachLease:input_type -> fracgpu.v1.AttachLeaseRequest
-	4,  // 42: fracgpu.v1.LeaseService.GetLease:input_type -> fracgpu.v1.GetLeaseRequest
-	6,  // 43: fracgpu.v1.LeaseService.ListLeases:input_type -> fracgpu.v1.ListLeasesRequest
-	8,  // 44: fracgpu.v1.LeaseService.RenewLease:input_type -> fracgpu.v1.RenewLeaseRequest
-	10, // 45: fracgpu.v1.LeaseService.LabelLease:input_type -> fracgpu.v1.LabelLeaseRequest
-	13, // 46: fracgpu.v1.LeaseService.ReleaseLease:input_type -> fracgpu.v1.ReleaseLeaseRequest
-	15, // 47: fracgpu.v1.LeaseService.GetStatus:input_type -> fracgpu.v1.GetStatusRequest
-	24, // 48: fracgpu.v1.LeaseService.ListHistory:input_type -> fracgpu.v1.ListHistoryRequest
-	26, // 49: fracgpu.v1.LeaseService.GetUsage:input_type -> fracgpu.v1.GetUsageRequest
-	17, // 50: fracgpu.v1.LeaseService.DrainGpu:input_type -> fracgpu.v1.DrainGpuRequest
-	19, // 51: fracgpu.v1.LeaseService.ResumeGpu:input_type -> fracgpu.v1.ResumeGpuRequest
-	21, // 52: fracgpu.v1.LeaseService.InstallDriver:input_type -> fracgpu.v1.InstallDriverRequest
-	30, // 53: fracgpu.v1.LeaseService.WatchEvents:input_type -> fracgpu.v1.WatchEventsRequest
-	1,  // 54: fracgpu.v1.LeaseService.CreateLease:output_type -> fracgpu.v1.CreateLeaseResponse
-	3,  // 55: fracgpu.v1.LeaseService.AttachLease:output_type -> fracgpu.v1.AttachLeaseResponse
-	5,  // 56: fracgpu.v1.LeaseService.GetLease:output_type -> fracgpu.v1.GetLeaseResponse
-	7,  // 57: fracgpu.v1.LeaseService.ListLeases:output_type -> fracgpu.v1.ListLeasesResponse
-	9,  // 58: fracgpu.v1.LeaseService.RenewLease:output_type -> fracgpu.v1.RenewLeaseResponse
-	11, // 59: fracgpu.v1.LeaseService.LabelLease:output_type -> fracgpu.v1.LabelLeaseResponse
-	14, // 60: fracgpu.v1.LeaseService.ReleaseLease:output_type -> fracgpu.v1.ReleaseLeaseResponse
-	16, // 61: fracgpu.v1.LeaseService.GetStatus:output_type -> fracgpu.v1.GetStatusResponse
-	25, // 62: fracgpu.v1.LeaseService.ListHistory:output_type -> fracgpu.v1.ListHistoryResponse
-	27, // 63: fracgpu.v1.LeaseService.GetUsage:output_type -> fracgpu.v1.GetUsageResponse
-	18, // 64: fracgpu.v1.LeaseService.DrainGpu:output_type -> fracgpu.v1.DrainGpuResponse
-	20, // 65: fracgpu.v1.LeaseService.ResumeGpu:output_type -> fracgpu.v1.ResumeGpuResponse
-	22, // 66: fracgpu.v1.LeaseService.InstallDriver:output_type -> fracgpu.v1.InstallDriverResponse
-	31, // 67: fracgpu.v1.LeaseService.WatchEvents:output_type -> fracgpu.v1.WatchEventsResponse
-	54, // [54:68] is the sub-list for method output_type
-	40, // [40:54] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	34, // 12: fracgpu.v1.LabelLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	34, // 13: fracgpu.v1.ReleaseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	37, // 14: fracgpu.v1.GetStatusResponse.gpus:type_name -> fracgpu.v1.Gpu
+	40, // 15: fracgpu.v1.GetStatusResponse.warnings:type_name -> fracgpu.v1.Warning
+	25, // 16: fracgpu.v1.GetStatusResponse.driver:type_name -> fracgpu.v1.Driver
+	37, // 17: fracgpu.v1.DrainGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	37, // 18: fracgpu.v1.ResumeGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	37, // 19: fracgpu.v1.ResetGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	44, // 20: fracgpu.v1.Driver.retry_at:type_name -> google.protobuf.Timestamp
+	44, // 21: fracgpu.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
+	41, // 22: fracgpu.v1.ListHistoryResponse.events:type_name -> fracgpu.v1.Event
+	44, // 23: fracgpu.v1.GetUsageRequest.since:type_name -> google.protobuf.Timestamp
+	44, // 24: fracgpu.v1.GetUsageRequest.until:type_name -> google.protobuf.Timestamp
+	44, // 25: fracgpu.v1.GetUsageResponse.since:type_name -> google.protobuf.Timestamp
+	44, // 26: fracgpu.v1.GetUsageResponse.until:type_name -> google.protobuf.Timestamp
+	30, // 27: fracgpu.v1.GetUsageResponse.rows:type_name -> fracgpu.v1.UsageRow
+	31, // 28: fracgpu.v1.GetUsageResponse.advice:type_name -> fracgpu.v1.Advice
+	41, // 29: fracgpu.v1.WatchEventsResponse.event:type_name -> fracgpu.v1.Event
+	44, // 30: fracgpu.v1.Lease.created_at:type_name -> google.protobuf.Timestamp
+	44, // 31: fracgpu.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
+	35, // 32: fracgpu.v1.Lease.devices:type_name -> fracgpu.v1.Device
+	42, // 33: fracgpu.v1.Lease.env:type_name -> fracgpu.v1.Lease.EnvEntry
+	36, // 34: fracgpu.v1.Lease.processes:type_name -> fracgpu.v1.Process
+	43, // 35: fracgpu.v1.Lease.idle:type_name -> google.protobuf.Duration
+	12, // 36: fracgpu.v1.Lease.container:type_name -> fracgpu.v1.Container
+	38, // 37: fracgpu.v1.Gpu.profiles:type_name -> fracgpu.v1.Profile
+	39, // 38: fracgpu.v1.Gpu.instances:type_name -> fracgpu.v1.Instance
+	36, // 39: fracgpu.v1.Gpu.unleased_processes:type_name -> fracgpu.v1.Process
+	44, // 40: fracgpu.v1.Event.time:type_name -> google.protobuf.Timestamp
+	0,  // 41: fracgpu.v1.LeaseService.CreateLease:input_type -> fracgpu.v1.CreateLeaseRequest
+	2,  // 42: fracgpu.v1.LeaseService.AttachLease:input_type -> fracgpu.v1.AttachLeaseRequest
+	4,  // 43: fracgpu.v1.LeaseService.GetLease:input_type -> fracgpu.v1.GetLeaseRequest
+	6,  // 44: fracgpu.v1.LeaseService.ListLeases:input_type -> fracgpu.v1.ListLeasesRequest
+	8,  // 45: fracgpu.v1.LeaseService.RenewLease:input_type -> fracgpu.v1.RenewLeaseRequest
+	10, // 46: fracgpu.v1.LeaseService.LabelLease:input_type -> fracgpu.v1.LabelLeaseRequest
+	13, // 47: fracgpu.v1.LeaseService.ReleaseLease:input_type -> fracgpu.v1.ReleaseLeaseRequest
+	15, // 48: fracgpu.v1.LeaseService.GetStatus:input_type -> fracgpu.v1.GetStatusRequest
+	26, // 49: fracgpu.v1.LeaseService.ListHistory:input_type -> fracgpu.v1.ListHistoryRequest
+	28, // 50: fracgpu.v1.LeaseService.GetUsage:input_type -> fracgpu.v1.GetUsageRequest
+	17, // 51: fracgpu.v1.LeaseService.DrainGpu:input_type -> fracgpu.v1.DrainGpuRequest
+	19, // 52: fracgpu.v1.LeaseService.ResumeGpu:input_type -> fracgpu.v1.ResumeGpuRequest
+	21, // 53: fracgpu.v1.LeaseService.ResetGpu:input_type -> fracgpu.v1.ResetGpuRequest
+	23, // 54: fracgpu.v1.LeaseService.InstallDriver:input_type -> fracgpu.v1.InstallDriverRequest
+	32, // 55: fracgpu.v1.LeaseService.WatchEvents:input_type -> fracgpu.v1.WatchEventsRequest
+	1,  // 56: fracgpu.v1.LeaseService.CreateLease:output_type -> fracgpu.v1.CreateLeaseResponse
+	3,  // 57: fracgpu.v1.LeaseService.AttachLease:output_type -> fracgpu.v1.AttachLeaseResponse
+	5,  // 58: fracgpu.v1.LeaseService.GetLease:output_type -> fracgpu.v1.GetLeaseResponse
+	7,  // 59: fracgpu.v1.LeaseService.ListLeases:output_type -> fracgpu.v1.ListLeasesResponse
+	9,  // 60: fracgpu.v1.LeaseService.RenewLease:output_type -> fracgpu.v1.RenewLeaseResponse
+	11, // 61: fracgpu.v1.LeaseService.LabelLease:output_type -> fracgpu.v1.LabelLeaseResponse
+	14, // 62: fracgpu.v1.LeaseService.ReleaseLease:output_type -> fracgpu.v1.ReleaseLeaseResponse
+	16, // 63: fracgpu.v1.LeaseService.GetStatus:output_type -> fracgpu.v1.GetStatusResponse
+	27, // 64: fracgpu.v1.LeaseService.ListHistory:output_type -> fracgpu.v1.ListHistoryResponse
+	29, // 65: fracgpu.v1.LeaseService.GetUsage:output_type -> fracgpu.v1.GetUsageResponse
+	18, // 66: fracgpu.v1.LeaseService.DrainGpu:output_type -> fracgpu.v1.DrainGpuResponse
+	20, // 67: fracgpu.v1.LeaseService.ResumeGpu:output_type -> fracgpu.v1.ResumeGpuResponse
+	22, // 68: fracgpu.v1.LeaseService.ResetGpu:output_type -> fracgpu.v1.ResetGpuResponse
+	24, // 69: fracgpu.v1.LeaseService.InstallDriver:output_type -> fracgpu.v1.InstallDriverResponse
+	33, // 70: fracgpu.v1.LeaseService.WatchEvents:output_type -> fracgpu.v1.WatchEventsResponse
+	56, // [56:71] is the sub-list for method output_type
+	41, // [41:56] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_fracgpu_v1_fracgpu_proto_init() }
@@ -3380,15 +3499,15 @@ func file_fracgpu_v1_fracgpu_proto_init() {
 		(*GetLeaseRequest_Id)(nil),
 		(*GetLeaseRequest_RequestId)(nil),
 	}
-	file_fracgpu_v1_fracgpu_proto_msgTypes[33].OneofWrappers = []any{}
 	file_fracgpu_v1_fracgpu_proto_msgTypes[35].OneofWrappers = []any{}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[37].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fracgpu_v1_fracgpu_proto_rawDesc), len(file_fracgpu_v1_fracgpu_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   41,
+			NumMessages:   43,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -36,6 +36,7 @@ const (
 	LeaseService_GetUsage_FullMethodName      = "/fracgpu.v1.LeaseService/GetUsage"
 	LeaseService_DrainGpu_FullMethodName      = "/fracgpu.v1.LeaseService/DrainGpu"
 	LeaseService_ResumeGpu_FullMethodName     = "/fracgpu.v1.LeaseService/ResumeGpu"
+	LeaseService_ResetGpu_FullMethodName      = "/fracgpu.v1.LeaseService/ResetGpu"
 	LeaseService_InstallDriver_FullMethodName = "/fracgpu.v1.LeaseService/InstallDriver"
 	LeaseService_WatchEvents_FullMethodName   = "/fracgpu.v1.LeaseService/WatchEvents"
 )
@@ -71,6 +72,9 @@ type LeaseServiceClient interface {
 	DrainGpu(ctx context.Context, in *DrainGpuRequest, opts ...grpc.CallOption) (*DrainGpuResponse, error)
 	// ResumeGpu undoes that, and takes a hardware fault as mended.
 	ResumeGpu(ctx context.Context, in *ResumeGpuRequest, opts ...grpc.CallOption) (*ResumeGpuResponse, error)
+	// ResetGpu resets a card that nothing uses, and answers when that is over. It is for admins.
+	// The other cards' leases go on, but their new requests wait meanwhile.
+	ResetGpu(ctx context.Context, in *ResetGpuRequest, opts ...grpc.CallOption) (*ResetGpuResponse, error)
 	// InstallDriver starts the install of a vGPU's guest driver now. It is for admins. Follow it with GetStatus.
 	InstallDriver(ctx context.Context, in *InstallDriverRequest, opts ...grpc.CallOption) (*InstallDriverResponse, error)
 	// WatchEvents streams what happens from now on. The response headers are sent once the
@@ -206,6 +210,16 @@ func (c *leaseServiceClient) ResumeGpu(ctx context.Context, in *ResumeGpuRequest
 	return out, nil
 }
 
+func (c *leaseServiceClient) ResetGpu(ctx context.Context, in *ResetGpuRequest, opts ...grpc.CallOption) (*ResetGpuResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResetGpuResponse)
+	err := c.cc.Invoke(ctx, LeaseService_ResetGpu_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *leaseServiceClient) InstallDriver(ctx context.Context, in *InstallDriverRequest, opts ...grpc.CallOption) (*InstallDriverResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(InstallDriverResponse)
@@ -266,6 +280,9 @@ type LeaseServiceServer interface {
 	DrainGpu(context.Context, *DrainGpuRequest) (*DrainGpuResponse, error)
 	// ResumeGpu undoes that, and takes a hardware fault as mended.
 	ResumeGpu(context.Context, *ResumeGpuRequest) (*ResumeGpuResponse, error)
+	// ResetGpu resets a card that nothing uses, and answers when that is over. It is for admins.
+	// The other cards' leases go on, but their new requests wait meanwhile.
+	ResetGpu(context.Context, *ResetGpuRequest) (*ResetGpuResponse, error)
 	// InstallDriver starts the install of a vGPU's guest driver now. It is for admins. Follow it with GetStatus.
 	InstallDriver(context.Context, *InstallDriverRequest) (*InstallDriverResponse, error)
 	// WatchEvents streams what happens from now on. The response headers are sent once the
@@ -316,6 +333,9 @@ func (UnimplementedLeaseServiceServer) DrainGpu(context.Context, *DrainGpuReques
 }
 func (UnimplementedLeaseServiceServer) ResumeGpu(context.Context, *ResumeGpuRequest) (*ResumeGpuResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ResumeGpu not implemented")
+}
+func (UnimplementedLeaseServiceServer) ResetGpu(context.Context, *ResetGpuRequest) (*ResetGpuResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ResetGpu not implemented")
 }
 func (UnimplementedLeaseServiceServer) InstallDriver(context.Context, *InstallDriverRequest) (*InstallDriverResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method InstallDriver not implemented")
@@ -560,6 +580,24 @@ func _LeaseService_ResumeGpu_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _LeaseService_ResetGpu_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ResetGpuRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).ResetGpu(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_ResetGpu_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).ResetGpu(ctx, req.(*ResetGpuRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _LeaseService_InstallDriver_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(InstallDriverRequest)
 	if err := dec(in); err != nil {
@@ -643,6 +681,10 @@ var LeaseService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ResumeGpu",
 			Handler:    _LeaseService_ResumeGpu_Handler,
+		},
+		{
+			MethodName: "ResetGpu",
+			Handler:    _LeaseService_ResetGpu_Handler,
 		},
 		{
 			MethodName: "InstallDriver",

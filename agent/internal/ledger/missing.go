@@ -1,0 +1,84 @@
+package ledger
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/fracgpu/fracgpu/agent/internal/config"
+	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/pci"
+)
+
+// OnBus lists the cards that PCI shows, and that the driver should therefore list.
+type OnBus struct{ Addresses []string }
+
+func (e OnBus) apply(l *Ledger) { l.onBus = e.Addresses }
+
+// MissingCard is a card that the host should have, and that cannot be used.
+type MissingCard struct {
+	UUID    string // empty for one that has never worked
+	Address string // empty for one that only its leases tell of
+	OnBus   bool
+}
+
+// missingCards lists the cards that were here before, or that PCI shows, and that the driver does not give.
+// An operator who has taken one out for good says so by setting its mode to off.
+func (l *Ledger) missingCards() []MissingCard {
+	if !l.host.Surveyed {
+		return nil
+	}
+	var missing []MissingCard
+	unclaimed := slices.Clone(l.onBus)
+	unplaced := 0 // cards that work, and do not tell where they are
+	for _, c := range l.cards {
+		address := pci.Address(c.BusID)
+		onBus := slices.Contains(l.onBus, address)
+		unclaimed = slices.DeleteFunc(unclaimed, func(other string) bool { return other == address })
+		switch {
+		case c.present && !onBus:
+			unplaced++
+		case c.present:
+		case len(c.holds) > 0 || (address != "" && l.hasCards() && l.manages(gpu.Card{Index: -1, UUID: c.UUID, BusID: address})):
+			missing = append(missing, MissingCard{UUID: c.UUID, Address: address, OnBus: onBus})
+		}
+	}
+	if !l.hasCards() {
+		return missing // the host's own warning says why there is none at all
+	}
+	for _, address := range unclaimed[min(unplaced, len(unclaimed)):] {
+		if l.manages(gpu.Card{Index: -1, BusID: address}) {
+			missing = append(missing, MissingCard{Address: address, OnBus: true})
+		}
+	}
+	return missing
+}
+
+func (l *Ledger) manages(card gpu.Card) bool { return l.config.ModeFor(card) != config.ModeOff }
+
+func (m MissingCard) warning() Warning {
+	message := fmt.Sprintf("card %s has leases but is missing", m.UUID)
+	switch {
+	case m.OnBus:
+		message = fmt.Sprintf("the card at %s is missing: PCI shows it, but the driver does not offer it", m.Address)
+	case m.Address != "":
+		message = fmt.Sprintf("the card at %s is missing: it was here as %s, and PCI no longer shows it", m.Address, m.UUID)
+	}
+	return Warning{"card_missing", message, -1}
+}
+
+// forgetReplacedCards takes each card that is new to the host as the successor of one that has gone, first of the one in its slot.
+// A cloud machine that is stopped and started comes back with other cards.
+func (l *Ledger) forgetReplacedCards() {
+	for _, sameSlot := range []bool{true, false} {
+		for _, c := range l.cards {
+			i := slices.IndexFunc(l.cards, func(old *card) bool {
+				return !old.present && old.BusID != "" && (old.BusID == c.BusID || !sameSlot)
+			})
+			if i >= 0 && c.present && (c.isNew || sameSlot) {
+				l.cards[i].BusID = ""
+				l.cards[i].dirty = true
+				c.isNew = false
+			}
+		}
+	}
+}

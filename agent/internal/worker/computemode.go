@@ -1,0 +1,48 @@
+package worker
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/fracgpu/fracgpu/internal/gpu"
+)
+
+// seesServer reports whether the last look found the card's own MPS server, or one of its clients, on it.
+func (w *Worker) seesServer() bool {
+	p := w.pools[w.card.UUID]
+	return p != nil && slices.ContainsFunc(w.listed, func(process gpu.Process) bool { return process.ViaMPS || p.IsServer(process.ID) })
+}
+
+// syncComputeMode shuts the door on processes that bypass MPS, and opens it again when the card leaves MPS.
+func (w *Worker) syncComputeMode() error {
+	// While no server holds the card, the first process to come would have it alone, and keep the server out.
+	if p := w.pools[w.card.UUID]; p == nil || p.Problem() != "" || !w.serverOnCard {
+		return w.restoreComputeMode()
+	}
+	// A card on which someone else computes keeps its mode; the watchdog covers for it. The mode does not bind programs that only draw.
+	if w.state.Display || slices.ContainsFunc(w.state.Processes, func(p gpu.Process) bool { return !p.ViaMPS && !p.Graphics }) {
+		return nil
+	}
+	if isDefault, err := w.device.InDefaultComputeMode(); err != nil || !isDefault {
+		return err
+	}
+	if err := writeMarker(w.marker("exclusive"), nil); err != nil {
+		return err
+	}
+	if err := w.device.SetExclusive(true); !errors.Is(err, gpu.ErrNotSupported) {
+		return err
+	}
+	return os.Remove(w.marker("exclusive"))
+}
+
+func (w *Worker) restoreComputeMode() error {
+	if _, err := os.Stat(w.marker("exclusive")); err != nil {
+		return nil // the mode is not of our making
+	}
+	if err := w.device.SetExclusive(false); err != nil && !errors.Is(err, gpu.ErrNotSupported) {
+		return fmt.Errorf("putting the compute mode back: %w", err)
+	}
+	return os.Remove(w.marker("exclusive"))
+}

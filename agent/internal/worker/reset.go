@@ -1,0 +1,85 @@
+package worker
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"time"
+
+	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/internal/gpu"
+)
+
+const resetTimeout = 90 * time.Second
+
+// switchMIG looks once more first: the ledger's picture is a moment old, and on an A100 or A30 a switch resets the card.
+func (w *Worker) switchMIG(op ledger.SwitchMIG) error {
+	if err := w.look(false); err != nil {
+		return err
+	}
+	if w.state.Display || len(w.state.Processes)+len(w.state.Instances) > 0 {
+		return fmt.Errorf("the card is not empty: %w", gpu.ErrInUse)
+	}
+	w.detach()
+	setMode := func() error { return w.mig.SetMode(op.On) }
+	err := setMode()
+	if errors.Is(err, gpu.ErrInUse) && len(op.StopUnits) > 0 {
+		err = w.driver.units.whileStopped(op.StopUnits, setMode)
+	}
+	if errors.Is(err, gpu.ErrInUse) && w.drmLoaded() {
+		err = fmt.Errorf("%w: %w", err, gpu.ErrDRMLoaded)
+	}
+	return errors.Join(err, w.reattach())
+}
+
+// reset has nvidia-smi reset the card, since NVML has no public call for that. nvidia-smi refuses a card that anything has open.
+func (w *Worker) reset(op ledger.Reset) error {
+	err := w.driver.units.whileStopped(op.StopUnits, func() error {
+		return w.driver.whileClosed(func() error {
+			return w.host.systemd().RunProgram(resetTimeout, "nvidia-smi", "--gpu-reset", "-i", w.card.UUID)
+		})
+	})
+	if err != nil && w.drmLoaded() {
+		return fmt.Errorf("%w: %w", err, gpu.ErrDRMLoaded)
+	}
+	return err
+}
+
+var drmModule = regexp.MustCompile(`(?m)^nvidia_drm `)
+
+func (w *Worker) drmLoaded() bool {
+	modules, _ := os.ReadFile(filepath.Join(w.host.Root, "proc/modules"))
+	return drmModule.Match(modules)
+}
+
+// detach keeps the sampler off the card until reattach, and frees what the sampler holds of it.
+func (w *Worker) detach() {
+	w.meterLock.Lock()
+	defer w.meterLock.Unlock()
+	w.meter.Close()
+	w.detached = true
+}
+
+// reattach gets the card a new handle after detach.
+func (w *Worker) reattach() error {
+	if !w.detached {
+		return nil
+	}
+	w.meterLock.Lock()
+	defer w.meterLock.Unlock()
+	if err := w.driver.library.Reopen(); err != nil {
+		return err
+	}
+	if err := w.device.Reattach(w.card); err != nil {
+		return err
+	}
+	if w.mig != nil {
+		w.mig.ForgetHandles()
+	}
+	w.meter.Subscribe()
+	w.detached = false
+	w.stale = true
+	return nil
+}

@@ -1,0 +1,77 @@
+package cdi
+
+import (
+	"cmp"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	specs "tags.cncf.io/container-device-interface/specs-go"
+
+	"github.com/fracgpu/fracgpu/internal/hostpath"
+	"github.com/fracgpu/fracgpu/internal/mps"
+)
+
+// HookCommand is the command of fracgpuctl that a runtime calls as the specs' hook.
+const HookCommand = "refresh-linker-cache"
+
+const keyVariable = "FRACGPU_LEASE_KEY"
+
+// SharedFolders returns what an MPS client shares with its server: the folder on the host, by its path in the container.
+func SharedFolders(env map[string]string) map[string]string {
+	pipes := env[mps.PipeVariable]
+	if pipes == "" {
+		return nil
+	}
+	return map[string]string{pipes: pipes, "/dev/shm": cmp.Or(env[mps.ShmVariable], "/dev/shm")}
+}
+
+func (r *Registry) spec(device Device) specs.Spec {
+	bare := r.bareEdits(device)
+	full := bare
+	full.Env = nil
+	for _, name := range slices.Sorted(maps.Keys(device.Env)) {
+		// A container may be given several leases, and the last one's list would hide the others' devices.
+		// With no list CUDA takes all that the container has nodes for, which are those of its leases.
+		if name == "CUDA_VISIBLE_DEVICES" && len(r.devices[device.UID]) > 1 {
+			continue
+		}
+		full.Env = append(full.Env, name+"="+device.Env[name])
+	}
+	full.Env = append(full.Env, bare.Env...)
+	return specs.Spec{
+		Version: "0.5.0", // the first in which a name may start with a digit
+		Kind:    kind,
+		Devices: []specs.Device{{Name: device.Lease, ContainerEdits: full}, {Name: device.Lease + BareSuffix, ContainerEdits: bare}},
+	}
+}
+
+// bareEdits returns all of a lease that no other lease can overwrite.
+func (r *Registry) bareEdits(device Device) specs.ContainerEdits {
+	edits := specs.ContainerEdits{
+		Mounts: slices.Clone(r.driverMounts(device.DriverVersion)),
+		Env: []string{
+			keyVariable + "_" + strings.ToUpper(device.Lease) + "=" + device.Env[keyVariable],
+			"TRITON_LIBCUDA_PATH=" + hostpath.MultiarchDir(), // for images whose linker cache cannot be written
+			"NVIDIA_VISIBLE_DEVICES=void",                    // or NVIDIA's runtime adds every card that the image asks for
+		},
+	}
+	mode := os.FileMode(0o666)
+	for _, node := range device.Nodes {
+		edits.DeviceNodes = append(edits.DeviceNodes, &specs.DeviceNode{
+			Path: node.Path, Type: "c", Major: int64(node.Major), Minor: int64(node.Minor), FileMode: &mode, Permissions: "rw",
+		})
+	}
+	folders := SharedFolders(device.Env)
+	for _, inContainer := range slices.Sorted(maps.Keys(folders)) {
+		edits.Mounts = append(edits.Mounts, &specs.Mount{
+			HostPath: folders[inContainer], ContainerPath: inContainer, Options: []string{"rw", "nosuid", "nodev", "bind"},
+		})
+	}
+	if r.Hook != "" {
+		// The empty PATH keeps the runtime from passing on the container's variables, which its user chooses.
+		edits.Hooks = []*specs.Hook{{HookName: "createContainer", Path: r.Hook, Args: []string{"fracgpuctl", HookCommand}, Env: []string{"PATH="}}}
+	}
+	return edits
+}

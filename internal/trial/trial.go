@@ -1,0 +1,168 @@
+// Package trial proves a host: it runs a CUDA program on each kind of share that the free cards can give.
+// It is an ordinary client of the daemon, so all that it tries happens inside the daemon's real sandbox.
+package trial
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"google.golang.org/grpc/status"
+
+	"github.com/fracgpu/fracgpu/api"
+	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+)
+
+// Trial is what a trial is run with.
+type Trial struct {
+	Client     *api.Client
+	Socket     string
+	Fracgpuctl string   // the path of that program
+	Job        []string // the CUDA program; it is given --memory and --for, and prints "holds " once it does
+}
+
+// Result is the outcome of one check.
+type Result struct {
+	Check   string
+	Detail  string
+	Failed  bool
+	Skipped bool
+}
+
+// Run carries out a plan, and reports each result as it comes.
+func (t Trial) Run(ctx context.Context, plan Plan, report func(Result)) {
+	for _, card := range plan.Cards {
+		if card.Skipped != "" {
+			report(Result{Check: card.name(), Detail: "it " + card.Skipped, Skipped: true})
+			continue
+		}
+		for _, share := range card.Shares {
+			if ctx.Err() == nil {
+				t.try(ctx, card, share, report)
+			}
+		}
+		if card.switchesMIG() {
+			// This is owed also after an interrupt.
+			detail, err := t.restoreMode(context.WithoutCancel(ctx), card)
+			report(resultOf(card.name()+": MIG is as it was", detail, err))
+		}
+	}
+}
+
+func resultOf(check, detail string, err error) Result {
+	var skip skipError
+	switch {
+	case errors.As(err, &skip):
+		return Result{Check: check, Detail: string(skip), Skipped: true}
+	case err != nil:
+		return Result{Check: check, Detail: status.Convert(err).Message(), Failed: true}
+	}
+	return Result{Check: check, Detail: detail}
+}
+
+// skipError says why a check was left out.
+type skipError string
+
+func (e skipError) Error() string { return string(e) }
+
+func (t Trial) try(ctx context.Context, card Card, share Share, report func(Result)) {
+	where := fmt.Sprintf(" (%s, %s)", card.name(), share.Isolation)
+	if _, err := t.freeCard(ctx, card); err != nil {
+		report(resultOf("a CUDA process runs within its share"+where, "", err))
+		return
+	}
+	job, err := t.start(ctx, card, share, withinMiB)
+	if err != nil {
+		report(resultOf("a CUDA process runs within its share"+where, "", err))
+		return
+	}
+	detail, err := job.awaitUse(ctx)
+	report(resultOf("a CUDA process runs within its share"+where, detail, err))
+	ran := err == nil
+	if ran {
+		detail, err = job.awaitMetrics(ctx)
+		report(resultOf("the metrics show it"+where, detail, err))
+	}
+	detail, err = job.release()
+	if ran || err != nil {
+		report(resultOf("the share is released"+where, detail, err))
+	}
+	if ran && ctx.Err() == nil {
+		detail, err = t.exceed(ctx, card, share, job.limitMiB)
+		report(resultOf("a CUDA process cannot keep more"+where, detail, err))
+	}
+}
+
+// exceed has a program ask for more than its share.
+func (t Trial) exceed(ctx context.Context, card Card, share Share, limitMiB int) (string, error) {
+	if card.GPU.GetUnifiedMemory() && share.Isolation == "whole" {
+		return "", skipError("more than this whole card would be more than the host's memory")
+	}
+	if _, err := t.freeCard(ctx, card); err != nil {
+		return "", err
+	}
+	job, err := t.start(ctx, card, share, limitMiB+excessMiB)
+	if err != nil {
+		return "", err
+	}
+	job.awaitExit(ctx)
+	if _, err := job.release(); err != nil {
+		return "", err
+	}
+	said := job.output.String()
+	switch {
+	case job.err != nil && strings.Contains(said, "out of memory"):
+		return "its allocation failed", nil
+	case job.err != nil && strings.Contains(said, "over its"):
+		return "the watchdog stopped it", nil
+	}
+	return "", fmt.Errorf("it was not held to %d MiB: %s", limitMiB, job.describeEnd())
+}
+
+// freeCard returns the card as it is now, unless somebody has begun to use it since the plan was made.
+func (t Trial) freeCard(ctx context.Context, card Card) (*fracgpuv1.Gpu, error) {
+	host, err := t.Client.GetStatus(ctx, &fracgpuv1.GetStatusRequest{})
+	if err != nil {
+		return nil, err
+	}
+	for _, now := range host.GetGpus() {
+		if now.GetUuid() != card.GPU.GetUuid() {
+			continue
+		}
+		if why := whyNotFree(now); why != "" {
+			return nil, skipError("by now the card " + why)
+		}
+		return now, nil
+	}
+	return nil, errors.New("the card is gone")
+}
+
+// restoreMode has the daemon switch MIG back, by leasing a share that needs the mode which the card had.
+func (t Trial) restoreMode(ctx context.Context, card Card) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, leasePatience)
+	defer cancel()
+	now, err := t.freeCard(ctx, card)
+	if err != nil {
+		return "", err
+	}
+	mode := onOff(card.GPU.GetMigEnabled())
+	if now.GetMigEnabled() == card.GPU.GetMigEnabled() {
+		return mode, nil
+	}
+	first := card.Shares[0]
+	if first.InMIG != card.GPU.GetMigEnabled() {
+		return "", skipError("the configuration allows no share with MIG " + mode)
+	}
+	request := first.request(card.GPU)
+	request.BindToCaller = true
+	granted, err := t.Client.CreateLease(ctx, request)
+	if err != nil {
+		return "", err
+	}
+	id := granted.GetLease().GetId()
+	if _, err := t.Client.ReleaseLease(ctx, &fracgpuv1.ReleaseLeaseRequest{Id: id, Finished: true}); err != nil {
+		return "", err
+	}
+	return mode, t.awaitEnd(ctx, id)
+}
