@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -27,8 +28,15 @@ type simHost struct {
 	stdin io.Closer
 }
 
-func bootHost(dir string, env []string, args ...string) (*simHost, error) {
-	sim := exec.Command("fracgpu-sim", append(append([]string{"host"}, args...), "--", "sh", "-c", `env -0; printf '\0'; exec cat`)...)
+var (
+	plainHost = []string{"fracgpu-sim", "host"}
+	// The daemon of this host sees the tests' own cgroup as the root, whatever container or service they run in.
+	hostAtCgroupRoot = []string{"unshare", "--cgroup", "fracgpu-sim", "host"}
+)
+
+func bootHost(program []string, dir string, env []string, args ...string) (*simHost, error) {
+	argv := slices.Concat(program, args, []string{"--", "sh", "-c", `env -0; printf '\0'; exec cat`})
+	sim := exec.Command(argv[0], argv[1:]...)
 	var said bytes.Buffer
 	sim.Dir, sim.Env, sim.Stderr = dir, env, &said
 	stdin, _ := sim.StdinPipe()
@@ -81,7 +89,12 @@ type testHost struct {
 
 func startHost(t testing.TB, args ...string) *testHost {
 	t.Helper()
-	h, err := bootHost("", os.Environ(), append(args, "--daemon")...)
+	return startHostWith(t, plainHost, args...)
+}
+
+func startHostWith(t testing.TB, program []string, args ...string) *testHost {
+	t.Helper()
+	h, err := bootHost(program, "", os.Environ(), append(args, "--daemon")...)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -37,7 +37,7 @@ func TestRunAsksSystemdForAScopeWithItsDevicesOnly(t *testing.T) {
 	t.Parallel()
 	busProgram := testneed.Program(t, "dbus-daemon")
 	testneed.Root(t)
-	h := startHost(t, "--gpus", "2xA30")
+	h := startHostWith(t, hostAtCgroupRoot, "--gpus", "2xA30")
 	root := h.getenv("FRACGPU_ROOT")
 	h.run("mkdir", "-p", root+"/run/systemd/system", root+"/run/dbus")
 	address := "unix:path=" + root + "/run/dbus/system_bus_socket"
@@ -67,6 +67,18 @@ func TestRunAsksSystemdForAScopeWithItsDevicesOnly(t *testing.T) {
 	for _, want := range []string{"fracgpu-lease-" + id + ".scope", "PIDs @au [" + holder + "]", `DevicePolicy "closed"`, `"/dev/char/195:1"`, `"/dev/char/511:148"`} {
 		if !strings.Contains(call, want) || strings.Contains(call, `"/dev/char/195:0"`) {
 			t.Errorf("want %s, and not the other card, in %s", want, call)
+		}
+	}
+}
+
+func TestTheDriversLimitIsClaimedOnlyWhereItCanBeSet(t *testing.T) {
+	t.Parallel()
+	testneed.Root(t)
+	for cgroups, want := range map[string]string{"v1": "watchdog", "v2": "driver", "dmem": "driver"} {
+		h := startHostWith(t, hostAtCgroupRoot, "--gpus", "1xL4", "--driver", "615", "--cgroups", cgroups)
+		said := h.run("fracgpuctl", "run", "2GiB", "--isolation", "timeslice", "--", "sh", "-c", "fracgpuctl env $FRACGPU_LEASE -o json")
+		if err := matchJSON(said, "devices.0.limit_enforced_by", want); err != nil {
+			t.Errorf("%s: %v", cgroups, err)
 		}
 	}
 }

@@ -126,7 +126,7 @@ func scriptEnv(ts *testscript.TestScript) []string {
 func scriptHost(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Setenv("PATH", os.Getenv("PATH"))
 	ts.Setenv("LD_LIBRARY_PATH", "")
-	h, err := bootHost(ts.MkAbs("."), scriptEnv(ts), args...)
+	h, err := bootHost(plainHost, ts.MkAbs("."), scriptEnv(ts), args...)
 	ts.Check(err)
 	for _, entry := range h.env {
 		if name, value, _ := strings.Cut(entry, "="); slices.Contains(hostVariables, name) || strings.HasPrefix(name, "FRACGPU_") {

@@ -4,7 +4,7 @@ set -eu
 cd "$(dirname "$0")/.."
 tools=$PWD/.tools
 
-debian='util-linux dbus-daemon runc busybox-static prometheus tmux curl'
+debian='util-linux dbus-daemon runc busybox-static prometheus tmux curl debian-archive-keyring'
 conda='nvidia-ml-py seaweedfs grpcurl'
 
 missing=''
@@ -27,3 +27,18 @@ if [ "$(cat "$tools/conda/wanted" 2>/dev/null)" != "$conda" ]; then
 	ln -s "$tools/env/bin/weed" "$tools/env/bin/grpcurl" "$tools/conda/bin/"
 	echo "$conda" >"$tools/conda/wanted"
 fi
+
+# NVIDIA's MPS programs, from Debian's non-free section. They are only unpacked, and apt keeps its lists apart from the machine's.
+fetch_mps() { # fetch_mps SUITE DRIVER
+	[ ! -x "$tools/mps-$2/usr/bin/nvidia-cuda-mps-control" ] || return 0
+	work=$(mktemp -d)
+	mkdir "$work/lists" "$work/cache"
+	echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] ${DEBIAN_MIRROR:-http://deb.debian.org/debian} $1 non-free" >"$work/sources.list"
+	options="-qq -o Dir::Etc::SourceList=$work/sources.list -o Dir::Etc::SourceParts=- -o Dir::State::Lists=$work/lists -o Dir::Cache=$work/cache -o APT::Sandbox::User=$(id -un)"
+	# shellcheck disable=SC2086
+	(cd "$work" && apt-get $options update && apt-get $options download nvidia-cuda-mps)
+	dpkg-deb -x "$work"/nvidia-cuda-mps_"$2".*.deb "$tools/mps-$2"
+	rm -rf "$work"
+}
+fetch_mps bookworm 535
+fetch_mps trixie 550

@@ -43,7 +43,7 @@ func (a *app) addTrial(ctx context.Context, report *doctorReport, dryRun bool) e
 	}
 	t.Run(ctx, plan, func(result trial.Result) {
 		f := findingOf(result)
-		fmt.Fprintf(os.Stderr, "%s: %s\n", f.Status, result.Check)
+		fmt.Fprintf(os.Stderr, "%s: %s\n", f.Status, f.Detail)
 		report.Findings = append(report.Findings, f)
 	})
 	fmt.Fprint(os.Stderr, "\nThe report, to paste into a bug:\n\n")

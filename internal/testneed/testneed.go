@@ -31,6 +31,24 @@ func Tools() string {
 	return filepath.Join(thisFile, "../../../.tools/conda/bin")
 }
 
+// Commit needs the repository's history to reach back to that commit.
+func Commit(t testing.TB, commit string) {
+	t.Helper()
+	if exec.Command("git", "cat-file", "-e", commit).Run() != nil {
+		lack(t, "commit "+commit+" in the repository's history")
+	}
+}
+
+// MPS returns the folder into which NVIDIA's MPS programs of that driver are unpacked.
+func MPS(t testing.TB, driver string) string {
+	t.Helper()
+	dir := filepath.Join(Tools(), "../../mps-"+driver)
+	if _, err := os.Stat(dir); err != nil {
+		lack(t, "NVIDIA's MPS programs of driver "+driver)
+	}
+	return dir
+}
+
 // Program returns the path of a program.
 func Program(t testing.TB, name string) string {
 	t.Helper()

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"google.golang.org/grpc/status"
@@ -45,7 +46,7 @@ func (t Trial) Run(ctx context.Context, plan Plan, report func(Result)) {
 		if card.switchesMIG() {
 			// This is owed also after an interrupt.
 			detail, err := t.restoreMode(context.WithoutCancel(ctx), card)
-			report(resultOf(card.name()+": MIG is as it was", detail, err))
+			report(resultOf("MIG on "+card.name()+" is as it was", detail, err))
 		}
 	}
 }
@@ -67,30 +68,38 @@ type skipError string
 func (e skipError) Error() string { return string(e) }
 
 func (t Trial) try(ctx context.Context, card Card, share Share, report func(Result)) {
-	where := fmt.Sprintf(" (%s, %s)", card.name(), share.Isolation)
+	note := func(check, detail string, err error) {
+		result := resultOf(check, detail, err)
+		result.Detail += fmt.Sprintf(" (%s, %s)", card.name(), share.Isolation)
+		report(result)
+	}
+	runs := "a CUDA process runs within its share"
+	if share.Isolation == "mig" {
+		runs = "a MIG instance is made and used"
+	}
 	if _, err := t.freeCard(ctx, card); err != nil {
-		report(resultOf("a CUDA process runs within its share"+where, "", err))
+		note(runs, "", err)
 		return
 	}
 	job, err := t.start(ctx, card, share, withinMiB)
 	if err != nil {
-		report(resultOf("a CUDA process runs within its share"+where, "", err))
+		note(runs, "", err)
 		return
 	}
 	detail, err := job.awaitUse(ctx)
-	report(resultOf("a CUDA process runs within its share"+where, detail, err))
+	note(runs, detail, err)
 	ran := err == nil
 	if ran {
 		detail, err = job.awaitMetrics(ctx)
-		report(resultOf("the metrics show it"+where, detail, err))
+		note("the metrics show it", detail, err)
 	}
 	detail, err = job.release()
 	if ran || err != nil {
-		report(resultOf("the share is released"+where, detail, err))
+		note("the share is released", detail, err)
 	}
 	if ran && ctx.Err() == nil {
 		detail, err = t.exceed(ctx, card, share, job.limitMiB)
-		report(resultOf("a CUDA process cannot keep more"+where, detail, err))
+		note("a CUDA process cannot keep more", detail, err)
 	}
 }
 
@@ -150,11 +159,16 @@ func (t Trial) restoreMode(ctx context.Context, card Card) (string, error) {
 	if now.GetMigEnabled() == card.GPU.GetMigEnabled() {
 		return mode, nil
 	}
-	first := card.Shares[0]
-	if first.InMIG != card.GPU.GetMigEnabled() {
-		return "", skipError("the configuration allows no share with MIG " + mode)
+	// The other kinds take the card in whichever mode it is.
+	isolation := "whole"
+	if card.GPU.GetMigEnabled() {
+		isolation = "mig"
 	}
-	request := first.request(card.GPU)
+	i := slices.IndexFunc(card.Shares, func(s Share) bool { return s.Isolation == isolation })
+	if i < 0 {
+		return "", skipError("the configuration allows no share that turns MIG " + mode)
+	}
+	request := card.Shares[i].request(card.GPU)
 	request.BindToCaller = true
 	granted, err := t.Client.CreateLease(ctx, request)
 	if err != nil {
@@ -164,5 +178,11 @@ func (t Trial) restoreMode(ctx context.Context, card Card) (string, error) {
 	if _, err := t.Client.ReleaseLease(ctx, &fracgpuv1.ReleaseLeaseRequest{Id: id, Finished: true}); err != nil {
 		return "", err
 	}
-	return mode, t.awaitEnd(ctx, id)
+	if err := t.awaitEnd(ctx, id); err != nil {
+		return "", err
+	}
+	if now, err = t.freeCard(ctx, card); err == nil && now.GetMigEnabled() != card.GPU.GetMigEnabled() {
+		err = errors.New("it is not " + mode + " again")
+	}
+	return mode, err
 }

@@ -55,9 +55,7 @@ func TestARequestIsAnsweredWhenTheInstanceInItsWayCannotBeDestroyed(t *testing.T
 	w.settle()
 	ask := w.askFor("7g.80gb")
 	w.apply(ask)
-	for c := w.cards[0]; c.order != nil; {
-		w.work(c, gpu.ErrInUse)
-	}
+	w.passFailing(2*time.Second, func(*fakeCard) error { return gpu.ErrInUse })
 	if refusal := w.replies[ask.Ticket].Refusal; refusal == nil || refusal.Reason != ReasonCardInUse {
 		t.Errorf("got %v", refusal)
 	}

@@ -302,6 +302,27 @@ func (w *world) pass(duration, step time.Duration) {
 	}
 }
 
+// passFailing lets time go by while the cards' steps fail as fault says, and returns how many steps were tried.
+func (w *world) passFailing(duration time.Duration, fault func(*fakeCard) error) (steps int) {
+	for end := w.now.Add(duration); w.now.Before(end); w.now = w.now.Add(max(100*time.Millisecond, duration/200)) {
+		w.apply(Tick{})
+		for rounds := 0; slices.ContainsFunc(w.cards, func(c *fakeCard) bool { return c.order != nil }); rounds++ {
+			if rounds > 500 {
+				w.t.Fatalf("the ledger never comes to rest")
+			}
+			for _, c := range w.cards {
+				if _, look := c.order.(Look); look || c.order == nil {
+					w.work(c, nil)
+					continue
+				}
+				steps++
+				w.work(c, fault(c))
+			}
+		}
+	}
+	return steps
+}
+
 func user(uid int) Caller { return Caller{User: User{UID: uid, Name: fmt.Sprint("user", uid)}} }
 
 func (w *world) askFor(text string) Ask {
