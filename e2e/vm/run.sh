@@ -1,6 +1,6 @@
 #!/bin/sh
-# Boots a Debian guest with real systemd under software emulation, and runs guest.sh in it. `make test-vm` calls it, as root.
-# usage: run.sh [DEB SIM_DEB]; with no packages it only builds the guest, which is kept in .tools/vm.
+# Boots a Debian guest with real systemd under software emulation, once for each stage in stages/. `make test-vm` calls it, as root.
+# usage: run.sh [DEB SIM_DEB]; with no packages it only builds the guest, which is kept in .tools/vm. STAGES picks some of them.
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
 work=$here/../../.tools/vm
@@ -8,20 +8,22 @@ for program in debootstrap qemu-system-x86_64 mkfs.ext4; do
 	command -v $program >/dev/null || { echo "$program is missing: apt install debootstrap qemu-system-x86 e2fsprogs" >&2; exit 1; }
 done
 
-if [ ! -e "$work/built" ]; then
+suite=trixie
+packages=systemd-sysv,udev,dbus,dbus-user-session,libpam-systemd,login,linux-image-cloud-amd64,gcc,libc6-dev
+packages=$packages,podman,crun,uidmap,docker.io,docker-cli,busybox-static,curl,jq
+if [ ! -e "$work/built-$suite" ]; then
 	rm -rf "$work"
 	mkdir -p "$work"
-	timeout 1200 debootstrap --variant=minbase --include=systemd-sysv,udev,dbus,linux-image-cloud-amd64,gcc,libc6-dev \
-		bookworm "$work/root" ${DEBIAN_MIRROR:+"$DEBIAN_MIRROR"} >"$work/debootstrap.log"
+	timeout 1200 debootstrap --variant=minbase --include=$packages $suite "$work/root" ${DEBIAN_MIRROR:+"$DEBIAN_MIRROR"} >"$work/debootstrap.log"
 	rm -f "$work"/root/var/cache/apt/archives/*.deb
-	touch "$work/built"
+	touch "$work/built-$suite"
 fi
 [ $# -eq 2 ] || exit 0
 
 root=$work/root
 cp "$1" "$root/opt/fracgpu.deb"
 cp "$2" "$root/opt/fracgpu-sim.deb"
-cp "$here/guest.sh" "$root/opt/"
+cp -r "$here/guest.sh" "$here/stages" "$root/opt/"
 cat >"$root/etc/systemd/system/guest.service" <<'UNIT'
 [Unit]
 After=multi-user.target
@@ -31,17 +33,26 @@ StandardOutput=tty
 TTYPath=/dev/ttyS0
 KillMode=process
 UNIT
-mkdir -p "$root/etc/systemd/system/multi-user.target.wants"
-ln -sf ../guest.service "$root/etc/systemd/system/multi-user.target.wants/"
+wanted=$root/etc/systemd/system/multi-user.target.wants
+mkdir -p "$wanted"
+ln -sf ../guest.service "$wanted/"
+rm -f "$wanted/docker.service" "$wanted/containerd.service" "$root"/etc/systemd/system/*.wants/podman* # slow to start, and only one stage needs them
 ln -sf /dev/null "$root/etc/systemd/system/serial-getty@ttyS0.service"
-rm -f "$work/disk"
-mkfs.ext4 -q -d "$root" "$work/disk" 2G
 
-# The guest reboots once. qemu is started anew for that, since its own reset can hang under emulation.
-for last_word in 'ok: the watchdog' 'ALL PASSED'; do
-	timeout "${VM_TIMEOUT:-900}" qemu-system-x86_64 -accel tcg -smp 2 -m 1500 -display none -monitor none -nic none -no-reboot \
+for stage in ${STAGES:-service rebooted sandbox containers vgpu cgroup-v1}; do
+	if [ "$stage" != rebooted ]; then
+		rm -f "$work/disk"
+		mkfs.ext4 -q -d "$root" "$work/disk" 3G
+	fi
+	options="root=/dev/vda rw console=ttyS0 quiet systemd.show_status=0 stage=$stage"
+	if [ "$stage" = cgroup-v1 ]; then
+		options="$options systemd.unified_cgroup_hierarchy=0 systemd.legacy_systemd_cgroup_controller=1 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1"
+	fi
+	# The random number device is there to be reset.
+	timeout "${VM_TIMEOUT:-900}" qemu-system-x86_64 -machine q35 -accel tcg -smp 2 -m 2000 -display none -monitor none -nic none -no-reboot \
+		-device pcie-root-port,id=spare -device virtio-rng-pci,bus=spare \
 		-serial "file:$work/console.log" -drive "file=$work/disk,format=raw,if=virtio,cache=unsafe" \
-		-kernel "$root"/boot/vmlinuz-* -initrd "$root"/boot/initrd.img-* -append 'root=/dev/vda rw console=ttyS0 quiet systemd.show_status=0'
+		-kernel "$root"/boot/vmlinuz-* -initrd "$root"/boot/initrd.img-* -append "$options"
 	cat "$work/console.log"
-	grep -q "^$last_word" "$work/console.log"
+	grep -q '^STAGE PASSED' "$work/console.log"
 done

@@ -1,0 +1,60 @@
+# podman and Docker on a lease.
+install_packages
+boot_cards --gpus A100-80GB,L4 --driver 615
+systemctl restart fracgpud
+useradd --create-home --uid 4001 alice
+as_alice() { as 4001 env HOME=/home/alice XDG_RUNTIME_DIR=/run/user/4001 "$@"; }
+install -d -o alice -m 700 /run/user/4001
+
+# The image holds busybox, and the simulator's stand-in for a CUDA program.
+image=/opt/image
+mkdir -p $image/bin $image/etc
+cp /usr/bin/busybox /usr/bin/fracgpu-sim $image/bin/
+ln -s busybox $image/bin/sh
+touch $image/etc/ld.so.cache
+tar -C $image -cf /opt/image.tar .
+job='busybox grep -aq libcuda /etc/ld.so.cache && busybox ls /dev/nvidia? && fracgpu-sim work --for 1ms'
+options='--rm --network none -e FRACGPU_ROOT -v /run/sim/sim:/run/sim/sim'
+
+# device_of SHARE leases it for alice. A rootless runtime mounts the host's nodes, which the driver would have made.
+device_of() {
+	id=$(as 4001 fracgpuctl lease "$@" -o json | jq -r .id)
+	jq -r '.devices[0].containerEdits.deviceNodes[] | "\(.path) \(.major) \(.minor // 0)"' "/run/cdi/fracgpu-lease-$id.json" |
+		while read -r path major minor; do [ -e "$path" ] || mknod -m 666 "$path" c "$major" "$minor"; done
+	echo "fracgpu.io/lease=$id"
+}
+# runs_on NODE COMMAND...
+runs_on() {
+	node=$1 && shift
+	"$@" image sh -c "$job" >/opt/container.log 2>&1 || true
+	if [ "$(grep ^/dev/nvidia /opt/container.log)" != "$node" ] || ! grep -q holds /opt/container.log; then cat /opt/container.log && false; fi
+}
+
+fracgpuctl lease 1g.10gb >/dev/null # a spec that alice cannot read must not be in her way
+slice=$(device_of 3g.40gb)
+cd /home/alice
+podman='podman --cgroup-manager cgroupfs --events-backend none --storage-driver vfs'
+# shellcheck disable=SC2086 # lists of words
+{
+	as_alice $podman import --quiet /opt/image.tar image >/dev/null
+	runs_on /dev/nvidia0 as_alice $podman run $options --device "$slice"
+	pass "an ordinary user's podman container runs on a 3g.40gb lease"
+	runs_on /dev/nvidia0 as_alice $podman run $options --device "$slice" --userns keep-id
+	pass 'so does one that runs as another uid than root'
+
+	soft=$(device_of 2GiB --gpu 1 --isolation mps)
+	soft_job="$job"' && busybox test -S $CUDA_MPS_PIPE_DIRECTORY/control && ! fracgpu-sim work --memory 3GiB --for 1ms || echo /dev/nvidia-unlimited'
+	$podman import --quiet /opt/image.tar image >/dev/null
+	runs_on /dev/nvidia0 $podman run $options --device "$slice"
+	job=$soft_job runs_on /dev/nvidia1 $podman run $options --device "$soft" --user 4711
+	pass "root's podman runs on her leases, as root and as another uid, within the MPS limit"
+
+	mkdir -p /etc/docker
+	echo '{"features": {"cdi": true}, "iptables": false, "bridge": "none", "storage-driver": "vfs"}' >/etc/docker/daemon.json
+	systemctl start docker
+	docker import /opt/image.tar image >/dev/null
+	runs_on /dev/nvidia0 docker run $options --device "$slice"
+	runs_on /dev/nvidia0 docker run $options --device "$slice" --user 4711
+	job=$soft_job runs_on /dev/nvidia1 docker run $options --device "$soft" --user 4711
+	pass "$(docker --version | cut -d, -f1) does the same"
+}
