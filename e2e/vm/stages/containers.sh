@@ -3,12 +3,13 @@ install_packages
 boot_cards --gpus A100-80GB,L4 --driver 615
 systemctl restart fracgpud
 useradd --create-home --uid 4001 alice
-as_alice() { as 4001 env HOME=/home/alice XDG_RUNTIME_DIR=/run/user/4001 "$@"; }
+as_alice() { as 4001 env USER=alice LOGNAME=alice HOME=/home/alice XDG_RUNTIME_DIR=/run/user/4001 "$@"; }
 install -d -o alice -m 700 /run/user/4001
 
 # The image holds busybox, and the simulator's stand-in for a CUDA program.
 image=/opt/image
-mkdir -p $image/bin $image/etc
+mkdir -p $image/bin $image/etc $image/run/sim
+ln -s /dev $image/run/sim/dev # so the stand-in opens the nodes that the container was given
 cp /usr/bin/busybox /usr/bin/fracgpu-sim $image/bin/
 ln -s busybox $image/bin/sh
 touch $image/etc/ld.so.cache

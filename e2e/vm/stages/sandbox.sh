@@ -9,7 +9,8 @@ mig_is() { [ "$(fracgpu-sim state | jq -c '.gpus[0] | [.mig_enabled, .mig_pendin
 
 dropins=/run/systemd/system/fracgpud.service.d
 mkdir -p $dropins
-printf '[Service]\nReadWritePaths=\nReadWritePaths=/run /sys/fs/cgroup\n' >$dropins/closed.conf
+# ProtectKernelTunables is documented to close sysfs, but this systemd leaves it open. So the drop-in closes it.
+printf '[Service]\nReadWritePaths=\nReadWritePaths=/run /sys/fs/cgroup\nReadOnlyPaths=/sys/devices\n' >$dropins/closed.conf
 systemctl daemon-reload
 systemctl restart fracgpud
 if fracgpuctl lease 3g.40gb; then false; fi

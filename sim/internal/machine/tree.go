@@ -69,7 +69,11 @@ func (c *Card) WritePCI() error {
 		"class": "0x030200\n", "numa_node": fmt.Sprintln(c.NUMANode),
 		"resource": fmt.Sprintf("0x%016x 0x%016x 0x%016x\n", registers, registers+registersSize-1, 0x40200) + strings.Repeat(unusedResource, 12),
 	}
-	errs := []error{m.Write(dir+"/reset", "", 0o200), m.symlink(dir, link)}
+	errs := []error{m.symlink(dir, link)}
+	// A test may have linked this file to a real device's.
+	if _, err := os.Lstat(m.Path(dir + "/reset")); err != nil {
+		errs = append(errs, m.Write(dir+"/reset", "", 0o200))
+	}
 	if m.Driver != "" {
 		errs = append(errs, m.Write("sys/bus/pci/drivers/nvidia/unbind", "", 0o200), m.symlink("sys/bus/pci/drivers/nvidia", dir+"/driver"))
 	}
