@@ -24,7 +24,7 @@ func TestImportsRunOneWay(t *testing.T) {
 		"./cmd/fracgpu-check":     `^sim|^agent`,
 		"./cmd/fracgpu-kube":      `^sim|^agent|go-nvml`,
 		"./cmd/fracgpuctl":        `^agent|^sim|go-nvml|^k8s.io/`,
-		"./cmd/fracgpu-sim":       `^agent|go-nvml|^internal/mig|^k8s.io/`,
+		"./cmd/fracgpu-sim":       `^agent|go-nvml|^mig|^k8s.io/`,
 		"./internal/...":          `^agent|^sim|^cmd`,
 		"./agent/internal/ledger": `go-nvml|bbolt|grpc`,
 	} {
@@ -35,8 +35,8 @@ func TestImportsRunOneWay(t *testing.T) {
 		}
 	}
 	for _, line := range goList(t, "-f", "{{.ImportPath}} {{.Imports}}", "./...") {
-		if strings.Contains(line, "go-nvml") && !strings.HasPrefix(line, "internal/nvml ") {
-			t.Errorf("only internal/nvml may import go-nvml: %s", line)
+		if strings.Contains(line, "go-nvml") && !strings.HasPrefix(line, "nvml ") {
+			t.Errorf("only nvml may import go-nvml: %s", line)
 		}
 	}
 }

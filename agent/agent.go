@@ -18,11 +18,12 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/loop"
 	"github.com/fracgpu/fracgpu/agent/internal/metrics"
+	"github.com/fracgpu/fracgpu/agent/internal/reload"
 	"github.com/fracgpu/fracgpu/agent/internal/server"
 	"github.com/fracgpu/fracgpu/agent/internal/store"
 	"github.com/fracgpu/fracgpu/agent/internal/worker"
-	"github.com/fracgpu/fracgpu/internal/systemd"
 	"github.com/fracgpu/fracgpu/internal/version"
+	"github.com/fracgpu/fracgpu/systemd"
 )
 
 // run serves until ctx ends.
@@ -72,7 +73,7 @@ func run(ctx context.Context, opts options) error {
 
 	events.Post(metrics.CheckCounters(settings))
 	running.Go(func() {
-		source.Watch(ctx, settings, hangups, func(next *config.Config, err error) {
+		reload.Watch(ctx, source, settings, hangups, func(next *config.Config, err error) {
 			if events.Post(ledger.Configured{Config: next, Err: err}); err == nil {
 				events.Post(metrics.CheckCounters(next))
 			}

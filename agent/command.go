@@ -16,9 +16,10 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/fracgpu/fracgpu/agent/internal/config"
+	"github.com/fracgpu/fracgpu/driver"
 	"github.com/fracgpu/fracgpu/internal/hostpath"
-	"github.com/fracgpu/fracgpu/internal/systemd"
 	"github.com/fracgpu/fracgpu/internal/version"
+	"github.com/fracgpu/fracgpu/systemd"
 )
 
 type options struct {
@@ -36,6 +37,9 @@ func (o options) source() *config.Source {
 
 // Main runs fracgpud with those arguments, and returns its exit status.
 func Main(args []string) int {
+	if len(args) > 0 && args[0] == driver.SuperviseArg {
+		return driver.Supervise(args[1:])
+	}
 	var opts options
 	understood := false
 	command := &cobra.Command{

@@ -6,7 +6,7 @@ import (
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/loop"
-	"github.com/fracgpu/fracgpu/internal/driver"
+	"github.com/fracgpu/fracgpu/driver"
 )
 
 // newDriverManager ties the vGPU driver's manager to the ledger, which is where NVML's answers and the settings are.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/fracgpu/fracgpu/internal/nvml"
+	"github.com/fracgpu/fracgpu/nvml"
 )
 
 var update = flag.Bool("update", false, "rewrite the generated parts of the manual")

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/fracgpu/fracgpu/internal/gpu"
-	"github.com/fracgpu/fracgpu/internal/nvml"
+	"github.com/fracgpu/fracgpu/nvml"
 )
 
 // describeCards writes each model of card in the simulator's format.

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
-	"github.com/fracgpu/fracgpu/internal/driver"
+	"github.com/fracgpu/fracgpu/internal/vgpu"
 )
 
 // finding is the result of one check.
@@ -37,7 +37,7 @@ func failure(detail, remedy string) finding {
 type doctor struct {
 	root, socket string
 	status       *fracgpuv1.GetStatusResponse // nil while the daemon is out of reach
-	hardware     driver.Hardware
+	hardware     vgpu.Hardware
 }
 
 func (a *app) doctorCommand() *cobra.Command {
@@ -81,7 +81,7 @@ func (a *app) newDoctor(ctx context.Context) doctor {
 	defer cancel()
 	d := doctor{root: cmp.Or(os.Getenv("FRACGPU_ROOT"), "/"), socket: a.socket}
 	d.status, _ = a.client.GetStatus(ctx, &fracgpuv1.GetStatusRequest{})
-	d.hardware = driver.Detect(d.root, driver.DefaultSettings())
+	d.hardware = vgpu.Detect(d.root, vgpu.DefaultSettings())
 	return d
 }
 

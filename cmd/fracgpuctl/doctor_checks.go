@@ -11,8 +11,8 @@ import (
 
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
 	"github.com/fracgpu/fracgpu/internal/hostpath"
-	"github.com/fracgpu/fracgpu/internal/mps"
 	"github.com/fracgpu/fracgpu/internal/proc"
+	"github.com/fracgpu/fracgpu/mps"
 )
 
 func (d doctor) exists(path string) bool {

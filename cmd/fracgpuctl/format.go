@@ -12,8 +12,8 @@ import (
 	"time"
 
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
-	"github.com/fracgpu/fracgpu/internal/mps"
 	"github.com/fracgpu/fracgpu/internal/share"
+	"github.com/fracgpu/fracgpu/mps"
 )
 
 // reindent gives JSON a fixed spacing. protojson varies its own on purpose, which would break a grep.

@@ -23,7 +23,7 @@ boot_cards() {
 	eventually 'grep FRACGPU_ROOT /run/sim/env'
 	rm -r /run/sim/sys/fs/cgroup
 	ln -s /sys/fs/cgroup /run/sim/sys/fs/cgroup
-	ln -s /run/systemd /run/sim/run/systemd
+	ln -s /run/systemd /run/dbus /run/sim/run/
 	ln -s /usr/bin/systemd-run /run/sim/usr/bin/
 	mkdir -p /run/cdi /dev/nvidia-caps
 	ln -s /run/cdi /run/sim/run/cdi

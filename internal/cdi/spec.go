@@ -10,7 +10,7 @@ import (
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
 	"github.com/fracgpu/fracgpu/internal/hostpath"
-	"github.com/fracgpu/fracgpu/internal/mps"
+	"github.com/fracgpu/fracgpu/mps"
 )
 
 // HookCommand is the command of fracgpuctl that a runtime calls as the specs' hook.

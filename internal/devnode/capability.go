@@ -1,7 +1,6 @@
 package devnode
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -47,11 +46,17 @@ func (t Tree) Restrict(c Capability, uids []int) error {
 	// The node is made by the first NVIDIA tool that wants it, which would be too late.
 	if _, err := os.Lstat(node); errors.Is(err, fs.ErrNotExist) {
 		device := unix.Mkdev(uint32(t.Majors()["nvidia-caps"]), uint32(c.Minor))
-		if err := cmp.Or(os.MkdirAll(filepath.Dir(node), 0o755), unix.Mknod(node, unix.S_IFCHR|0o400, int(device))); err != nil {
+		if err := os.MkdirAll(filepath.Dir(node), 0o755); err != nil {
+			return err
+		}
+		if err := unix.Mknod(node, unix.S_IFCHR|0o400, int(device)); err != nil {
 			return fmt.Errorf("creating %s: %w", node, err)
 		}
 	}
-	return cmp.Or(t.letToolsModify(c, false), acl.Restrict(node, acl.Read, acl.Read, uids))
+	if err := t.letToolsModify(c, false); err != nil {
+		return err
+	}
+	return acl.Restrict(node, acl.Read, acl.Read, uids)
 }
 
 // Restricted reports whether what Restrict did still stands. An instance that is made again starts with the driver's defaults.

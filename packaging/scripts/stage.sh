@@ -28,7 +28,7 @@ for program in fracgpud fracgpuctl; do
 done
 install -m 755 "$programs/fracgpu-check" "$out/bin/"
 for unit in fracgpud.service fracgpud.socket; do
-	sed "s|/usr/bin/fracgpud|$prefix/bin/fracgpud|" "$source/systemd/$unit" | put lib/systemd/system/$unit
+	sed "s|/usr/bin/fracgpud|$prefix/bin/fracgpud|" "$source/../systemd/$unit" | put lib/systemd/system/$unit
 done
 "$native/fracgpuctl" completion bash | put share/bash-completion/completions/fracgpuctl
 "$native/fracgpuctl" completion zsh | put share/zsh/site-functions/_fracgpuctl

@@ -1,4 +1,4 @@
-// Package config reads the daemon's configuration and notices when it changes.
+// Package config reads the daemon's configuration.
 package config
 
 import (
@@ -9,26 +9,26 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fracgpu/fracgpu/internal/driver"
 	"github.com/fracgpu/fracgpu/internal/gpu"
-	"github.com/fracgpu/fracgpu/internal/mig/layout"
 	"github.com/fracgpu/fracgpu/internal/share"
+	"github.com/fracgpu/fracgpu/internal/vgpu"
 	"github.com/fracgpu/fracgpu/internal/yamlfile"
+	"github.com/fracgpu/fracgpu/mig/layout"
 )
 
 // Config is the configuration file, with the files that it names. It is never changed once loaded.
 type Config struct {
-	Mode      Mode            `yaml:"mode"`
-	HandsOff  bool            `yaml:"hands_off"`
-	GPUs      []Override      `yaml:"gpus"`
-	MIG       MIG             `yaml:"mig"`
-	MPS       MPS             `yaml:"mps"`
-	Timeslice Timeslice       `yaml:"timeslice"`
-	Driver    driver.Settings `yaml:"driver"`
-	Metrics   Metrics         `yaml:"metrics"`
-	Health    Health          `yaml:"health"`
-	Access    Access          `yaml:"access"`
-	Policy    Policy          `yaml:"policy"`
+	Mode      Mode          `yaml:"mode"`
+	HandsOff  bool          `yaml:"hands_off"`
+	GPUs      []Override    `yaml:"gpus"`
+	MIG       MIG           `yaml:"mig"`
+	MPS       MPS           `yaml:"mps"`
+	Timeslice Timeslice     `yaml:"timeslice"`
+	Driver    vgpu.Settings `yaml:"driver"`
+	Metrics   Metrics       `yaml:"metrics"`
+	Health    Health        `yaml:"health"`
+	Access    Access        `yaml:"access"`
+	Policy    Policy        `yaml:"policy"`
 }
 
 // Default returns the configuration of a host with no file.
@@ -38,7 +38,7 @@ func Default() *Config {
 		MIG:       MIG{KeepWarm: lasting(5 * time.Minute)},
 		MPS:       MPS{ServerOverhead: 64, ContextOverhead: 300, MaxClients: 48},
 		Timeslice: Timeslice{Replicas: 4},
-		Driver:    driver.DefaultSettings(),
+		Driver:    vgpu.DefaultSettings(),
 		Metrics:   Metrics{Interval: lasting(10 * time.Second)},
 		Health:    Health{RecoverAfter: lasting(5 * time.Minute)},
 		Access:    Access{AdminGroup: "fracgpu"},

@@ -14,6 +14,7 @@ import (
 
 	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/yamlfile"
+	"github.com/fracgpu/fracgpu/mig/layout"
 )
 
 const sample = `mode: whole
@@ -152,7 +153,7 @@ func TestTheManualsExamplesAreValidAndItsDefaultsAreOurs(t *testing.T) {
 			t.Fatalf("%s: %v", name, err)
 		}
 		lines := cmpopts.IgnoreTypes(yamlfile.Line(0))
-		if diff := cmp.Diff(Default(), got, lines, cmpopts.EquateEmpty()); name == "configuration" && diff != "" {
+		if diff := cmp.Diff(Default(), got, lines, cmpopts.EquateEmpty(), cmp.AllowUnexported(layout.Layout{})); name == "configuration" && diff != "" {
 			t.Error(diff)
 		}
 	}

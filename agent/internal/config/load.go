@@ -7,8 +7,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/fracgpu/fracgpu/internal/mig/layout"
 	"github.com/fracgpu/fracgpu/internal/yamlfile"
+	"github.com/fracgpu/fracgpu/mig/layout"
 )
 
 // Source is where the configuration comes from. It is not safe for concurrent use.
@@ -18,7 +18,7 @@ type Source struct {
 	Optional bool   // a file that is not there means the defaults
 	HandsOff bool   // from the command line; the file cannot undo it
 
-	files []string // everything that the last Load tried to read
+	files []string
 }
 
 // Load reads the configuration.
@@ -42,6 +42,9 @@ func (s *Source) Load() (*Config, error) {
 	}
 	return config, nil
 }
+
+// Files returns every file that the last Load tried to read.
+func (s *Source) Files() []string { return s.files }
 
 // Resolve finds a path that the configuration names: beside the file when it is relative,
 // else under the root when it exists there, else as it is written.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/internal/proc"
-	"github.com/fracgpu/fracgpu/internal/systemd"
+	"github.com/fracgpu/fracgpu/systemd"
 )
 
 const groupPrefix = "fracgpu-lease-"

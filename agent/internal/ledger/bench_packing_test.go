@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fracgpu/fracgpu/agent/internal/placement"
 	"github.com/fracgpu/fracgpu/internal/gpu"
-	"github.com/fracgpu/fracgpu/internal/mig/placement"
 )
 
 // step is a request's arrival or its end. The order of steps is all that the packing depends on.

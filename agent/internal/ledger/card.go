@@ -8,7 +8,7 @@ import (
 
 	"github.com/fracgpu/fracgpu/agent/internal/config"
 	"github.com/fracgpu/fracgpu/internal/gpu"
-	"github.com/fracgpu/fracgpu/internal/mig/layout"
+	"github.com/fracgpu/fracgpu/mig/layout"
 )
 
 type card struct {
@@ -140,7 +140,7 @@ func (c *card) configure(settings *config.Config) {
 		}
 	}
 	c.rule, c.mode = rule, config.ModeAuto
-	if rule.Enabled {
+	if rule.Enabled() {
 		c.mode = config.ModeMIG
 	}
 }
@@ -152,7 +152,7 @@ func (c *card) forbids(isolation Isolation) *obstacle {
 		return blocked("is a vGPU, and a guest cannot create MIG instances")
 	case isolation == MIG && !c.facts.MIGCapable:
 		return blocked("does not support MIG")
-	case isolation == MIG && c.rule != nil && !c.rule.Enabled:
+	case isolation == MIG && c.rule != nil && !c.rule.Enabled():
 		return blocked("has MIG turned off by the configured layout")
 	case c.mode != config.ModeAuto && string(c.mode) != string(isolation):
 		return blocked("is set to mode %s", c.mode)
@@ -182,7 +182,7 @@ func (c *card) wantsMIG() (on, decided bool) {
 // path returns how the card is shared, and why.
 func (c *card) path() (path, why string) {
 	switch {
-	case c.rule != nil && c.rule.Enabled:
+	case c.rule != nil && c.rule.Enabled():
 		return "mig", "the configured layout turns MIG on"
 	case c.facts.VGPU && c.mode != config.ModeOff:
 		return "vgpu", "the device is a vGPU"

@@ -6,15 +6,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/fracgpu/fracgpu/internal/driver"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/share"
+	"github.com/fracgpu/fracgpu/internal/vgpu"
 )
 
 // explain says why a request fits nowhere now.
 func (l *Ledger) explain(r *request) *Refusal {
 	w, now, ideal := r.want(), l.rooms(everyLease), l.idealRooms()
-	if len(now) == 0 && l.driver.State == driver.Installing {
+	if len(now) == 0 && l.driver.State == vgpu.Installing {
 		return refuse(ReasonNotReady, "no GPU yet: %s\nfollow it with `fracgpuctl driver status --wait`", l.hostProblem().Message)
 	} else if len(now) == 0 {
 		return refuse(ReasonNoGPU, "this host has no GPU to lease: %s", cmp.Or(l.hostProblem().Message, "the driver lists none"))

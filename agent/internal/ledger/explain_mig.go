@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/fracgpu/fracgpu/agent/internal/placement"
 	"github.com/fracgpu/fracgpu/internal/gpu"
-	"github.com/fracgpu/fracgpu/internal/mig/placement"
 	"github.com/fracgpu/fracgpu/internal/share"
 )
 

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/fracgpu/fracgpu/agent/internal/placement"
 	"github.com/fracgpu/fracgpu/internal/gpu"
-	"github.com/fracgpu/fracgpu/internal/mig/layout"
-	"github.com/fracgpu/fracgpu/internal/mig/placement"
+	"github.com/fracgpu/fracgpu/mig/layout"
 )
 
 func arrange(instances []layout.Instance, taken placement.Mask) ([]int, error) {

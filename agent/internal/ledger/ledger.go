@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/fracgpu/fracgpu/agent/internal/config"
-	"github.com/fracgpu/fracgpu/internal/driver"
 	"github.com/fracgpu/fracgpu/internal/proc"
+	"github.com/fracgpu/fracgpu/internal/vgpu"
 )
 
 // Ledger is the state of the host. One goroutine owns it.
@@ -24,7 +24,7 @@ type Ledger struct {
 	diskErr       error
 	host          Host
 	onBus         []string // PCI addresses
-	driver        driver.Status
+	driver        vgpu.Status
 	boot          string
 	random        *rand.Rand
 

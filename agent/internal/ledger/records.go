@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fracgpu/fracgpu/agent/internal/placement"
 	"github.com/fracgpu/fracgpu/internal/gpu"
-	"github.com/fracgpu/fracgpu/internal/mig/placement"
 	"github.com/fracgpu/fracgpu/internal/proc"
 	"github.com/fracgpu/fracgpu/internal/share"
 )

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fracgpu/fracgpu/internal/mig/placement"
+	"github.com/fracgpu/fracgpu/agent/internal/placement"
 )
 
 // reservation keeps later requests out of the room that an earlier one waits for.

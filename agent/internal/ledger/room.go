@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/fracgpu/fracgpu/agent/internal/placement"
 	"github.com/fracgpu/fracgpu/internal/gpu"
-	"github.com/fracgpu/fracgpu/internal/mig/placement"
 )
 
 // room is a scratch copy of what occupies a card. Placement tries things out on rooms and commits the ones it keeps.

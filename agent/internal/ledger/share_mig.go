@@ -5,8 +5,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/fracgpu/fracgpu/agent/internal/placement"
 	"github.com/fracgpu/fracgpu/internal/gpu"
-	"github.com/fracgpu/fracgpu/internal/mig/placement"
 )
 
 // migSharing gives each share a compute instance.

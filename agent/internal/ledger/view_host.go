@@ -8,15 +8,15 @@ import (
 	"strings"
 
 	"github.com/fracgpu/fracgpu/agent/internal/config"
-	"github.com/fracgpu/fracgpu/internal/driver"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/share"
+	"github.com/fracgpu/fracgpu/internal/vgpu"
 )
 
 // HostView is the host at one moment. It shares nothing that the ledger will change.
 type HostView struct {
 	Host
-	Driver   driver.Status
+	Driver   vgpu.Status
 	HandsOff bool
 	Waiting  int // requests
 	Cards    []CardView

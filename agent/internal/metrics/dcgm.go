@@ -13,7 +13,7 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/config"
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/internal/gpu"
-	"github.com/fracgpu/fracgpu/internal/nvml"
+	"github.com/fracgpu/fracgpu/nvml"
 )
 
 const driverVersionLabel = "DCGM_FI_DRIVER_VERSION"

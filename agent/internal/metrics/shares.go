@@ -7,8 +7,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
-	"github.com/fracgpu/fracgpu/internal/driver"
 	"github.com/fracgpu/fracgpu/internal/version"
+	"github.com/fracgpu/fracgpu/internal/vgpu"
 )
 
 const mebibyte = 1 << 20
@@ -33,7 +33,7 @@ func collectHost(out chan<- prometheus.Metric, s *snapshot) {
 	gauge(out, "fracgpu_queue_length", "Requests that wait for room.", float64(s.host.Waiting))
 	gauge(out, "fracgpu_leases", "Leases that hold room.", float64(len(s.leases)))
 	gauge(out, "fracgpu_driver_up", "1 while NVML answers.", flag(s.host.DriverVersion != ""))
-	for _, state := range []driver.State{driver.NotManaged, driver.Ready, driver.Installing, driver.Failed, driver.Blocked, driver.RebootRequired} {
+	for _, state := range []vgpu.State{vgpu.NotManaged, vgpu.Ready, vgpu.Installing, vgpu.Failed, vgpu.Blocked, vgpu.RebootRequired} {
 		gauge(out, "fracgpu_driver_state", "1 for the state of the vGPU driver's install.", flag(state == s.host.Driver.State), "state", string(state))
 	}
 	warnings := map[[2]string]float64{}

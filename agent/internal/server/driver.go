@@ -6,7 +6,7 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/loop"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
-	"github.com/fracgpu/fracgpu/internal/driver"
+	"github.com/fracgpu/fracgpu/internal/vgpu"
 )
 
 func (s *service) InstallDriver(ctx context.Context, request *fracgpuv1.InstallDriverRequest) (*fracgpuv1.InstallDriverResponse, error) {
@@ -26,7 +26,7 @@ func (s *service) InstallDriver(ctx context.Context, request *fracgpuv1.InstallD
 	return &fracgpuv1.InstallDriverResponse{Plan: plan}, nil
 }
 
-func driverMessage(status driver.Status, loaded string) *fracgpuv1.Driver {
+func driverMessage(status vgpu.Status, loaded string) *fracgpuv1.Driver {
 	if loaded != "" {
 		status.Version = loaded
 	}

@@ -22,7 +22,7 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/loop"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
-	"github.com/fracgpu/fracgpu/internal/systemd"
+	"github.com/fracgpu/fracgpu/systemd"
 )
 
 const maxMessageBytes = 64 << 10

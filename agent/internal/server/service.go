@@ -11,7 +11,7 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/loop"
 	"github.com/fracgpu/fracgpu/agent/internal/store"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
-	"github.com/fracgpu/fracgpu/internal/driver"
+	"github.com/fracgpu/fracgpu/driver"
 )
 
 // Backend is what the server stands in front of.

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fracgpu/fracgpu/internal/nvml"
+	"github.com/fracgpu/fracgpu/nvml"
 )
 
 // Driver is the one NVML session that all workers share. A reset needs that closed, so it has to stop them all.

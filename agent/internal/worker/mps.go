@@ -8,9 +8,9 @@ import (
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/internal/gpu"
-	"github.com/fracgpu/fracgpu/internal/mps"
-	"github.com/fracgpu/fracgpu/internal/nvml"
 	"github.com/fracgpu/fracgpu/internal/proc"
+	"github.com/fracgpu/fracgpu/mps"
+	"github.com/fracgpu/fracgpu/nvml"
 )
 
 // pool is the MPS daemon of one device, with the leases that it has been prepared for.
@@ -37,7 +37,7 @@ func (w *Worker) adoptPools() {
 	dirs, _ := filepath.Glob(w.host.mpsBase(w.card.UUID) + ".*")
 	for _, dir := range dirs {
 		if daemon, err := mps.Adopt(dir); err == nil {
-			w.pools[daemon.Device] = newPool(daemon)
+			w.pools[daemon.Device()] = newPool(daemon)
 		}
 	}
 }
@@ -140,8 +140,8 @@ func (w *Worker) runningPool(device string, uids []int, op ledger.Admit) (*pool,
 	}
 	old := w.pools[device]
 	if old != nil {
-		rightUser := !old.SingleUser || len(uids) == 0 || slices.Contains(uids, old.UID)
-		rightShm := old.PrivateShm == op.PrivateShm || len(old.admitted) > 0 || w.hasClient(device)
+		rightUser := len(uids) == 0 || slices.ContainsFunc(uids, func(uid int) bool { return old.Serves(uid) == nil })
+		rightShm := old.PrivateShm() == op.PrivateShm || len(old.admitted) > 0 || w.hasClient(device)
 		if old.Problem() == "" && rightUser && rightShm {
 			return old, nil
 		}
@@ -173,11 +173,7 @@ func (w *Worker) poolStates() map[string]gpu.MPS {
 		if w.hasClient(device) {
 			p.NoteClient()
 		}
-		state := gpu.MPS{Version: 2, SingleUser: p.SingleUser, Problem: p.Problem()}
-		if p.V3 {
-			state.Version = 3
-		}
-		states[device] = state
+		states[device] = gpu.MPS{Version: p.Version(), SingleUser: p.SingleUser(), Problem: p.Problem()}
 	}
 	return states
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/internal/gpu"
-	"github.com/fracgpu/fracgpu/internal/nvml"
+	"github.com/fracgpu/fracgpu/nvml"
 )
 
 const faultInterval = time.Second

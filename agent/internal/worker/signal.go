@@ -5,8 +5,8 @@ import (
 	"log/slog"
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
-	"github.com/fracgpu/fracgpu/internal/mps"
 	"github.com/fracgpu/fracgpu/internal/proc"
+	"github.com/fracgpu/fracgpu/mps"
 )
 
 // Send delivers a signal. An MPS client's work is taken off the card first if the signal will end it.

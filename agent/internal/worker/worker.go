@@ -17,12 +17,12 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/internal/devnode"
 	"github.com/fracgpu/fracgpu/internal/gpu"
-	"github.com/fracgpu/fracgpu/internal/mig"
-	"github.com/fracgpu/fracgpu/internal/mps"
-	"github.com/fracgpu/fracgpu/internal/nvml"
 	"github.com/fracgpu/fracgpu/internal/pci"
 	"github.com/fracgpu/fracgpu/internal/proc"
-	"github.com/fracgpu/fracgpu/internal/systemd"
+	"github.com/fracgpu/fracgpu/mig"
+	"github.com/fracgpu/fracgpu/mps"
+	"github.com/fracgpu/fracgpu/nvml"
+	"github.com/fracgpu/fracgpu/systemd"
 )
 
 // Host is what all workers share.
@@ -176,7 +176,9 @@ func (w *Worker) look(quick bool) (err error) {
 			state.Unlicensed, licenceErr = w.device.Unlicensed()
 		}
 		if w.mig != nil {
-			migErr = w.mig.Read(&state)
+			var read mig.State
+			read, migErr = w.mig.Read()
+			state.MIG, state.MIGPending, state.Profiles, state.Instances = read.Enabled, read.Pending, read.Profiles, read.Instances
 		}
 		state.MPSInstalled, w.majors = mps.Installed(), w.nodes.Majors()
 		w.cardNodes = append(w.nodes.GraphicsNodes(w.card.BusID), w.nodes.IMEXNodes(w.majors)...)

@@ -1,0 +1,128 @@
+// Package reload reads the configuration again when its files change.
+package reload
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+
+	"github.com/fracgpu/fracgpu/agent/internal/config"
+)
+
+const (
+	// An editor saves in several steps, and the file is empty or missing between them.
+	settleTime = 150 * time.Millisecond
+	// Catches what inotify cannot see: network file systems, or no inotify instance left.
+	pollInterval = 30 * time.Second
+)
+
+// Watch calls changed with each new configuration, or with the reason why there is none, until ctx ends.
+// A value on reload asks for a reading now, and is always answered.
+func Watch(ctx context.Context, source *config.Source, current *config.Config, reload <-chan os.Signal, changed func(*config.Config, error)) {
+	var events <-chan fsnotify.Event
+	var failures <-chan error
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil {
+		slog.Warn("cannot watch the configuration; polling it", "error", err)
+	} else {
+		defer watcher.Close()
+		events, failures = watcher.Events, watcher.Errors
+	}
+
+	lastFailure := ""
+	// The first reading covers a change between the caller's Load and the first watch.
+	timer := time.NewTimer(settleTime)
+	defer timer.Stop()
+	for {
+		dirs := directories(source.Files())
+		if watcher != nil {
+			watchOnly(watcher, dirs)
+		}
+		asked, dirtySince := false, time.Time{}
+		for due := false; !due; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-events:
+				// Waits for quiet, but a busy neighbour in the same folder must not put the reading off for ever.
+				if dirtySince.IsZero() {
+					dirtySince = time.Now()
+				}
+				if time.Since(dirtySince) < time.Second {
+					timer.Reset(settleTime)
+				}
+			case err := <-failures:
+				slog.Debug("events of the configuration's folder were lost", "error", err)
+				timer.Reset(settleTime)
+			case <-reload:
+				asked, due = true, true
+			case <-timer.C:
+				due = true
+			}
+		}
+		next, err := source.Load()
+		switch {
+		case err != nil && (asked || err.Error() != lastFailure):
+			lastFailure = err.Error()
+			changed(nil, err)
+		case err == nil && (asked || lastFailure != "" || !reflect.DeepEqual(next, current)):
+			current, lastFailure = next, ""
+			changed(next, nil)
+		}
+		timer.Reset(pollInterval)
+		if !slices.Equal(dirs, directories(source.Files())) {
+			timer.Reset(settleTime) // a folder that is new to us may change before it is watched
+		}
+	}
+}
+
+// directories returns the folders in which a change can alter a file. Folders are watched, not files,
+// because renames and symlink swaps replace the file that a watch would hold.
+func directories(files []string) []string {
+	var dirs []string
+	for _, file := range files {
+		if target, err := filepath.EvalSymlinks(file); err == nil {
+			dirs = append(dirs, filepath.Dir(target))
+		}
+		wanted := true
+		for dir := filepath.Dir(file); ; dir = filepath.Dir(dir) {
+			info, err := os.Lstat(dir)
+			if wanted && err == nil {
+				dirs, wanted = append(dirs, dir), false
+			}
+			if err == nil && info.Mode()&os.ModeSymlink != 0 {
+				wanted = true // the link is swapped in its parent
+			}
+			if dir == filepath.Dir(dir) {
+				break
+			}
+		}
+	}
+	// A watch follows the folder that a link pointed to when it was added, so name the folder itself.
+	for i, dir := range dirs {
+		if target, err := filepath.EvalSymlinks(dir); err == nil {
+			dirs[i] = target
+		}
+	}
+	slices.Sort(dirs)
+	return slices.Compact(dirs)
+}
+
+func watchOnly(watcher *fsnotify.Watcher, dirs []string) {
+	for _, old := range watcher.WatchList() {
+		if !slices.Contains(dirs, old) {
+			_ = watcher.Remove(old)
+		}
+	}
+	for _, dir := range dirs {
+		if err := watcher.Add(dir); err != nil {
+			slog.Debug("cannot watch a folder of the configuration", "folder", dir, "error", err)
+		}
+	}
+}

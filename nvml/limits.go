@@ -1,0 +1,48 @@
+package nvml
+
+import (
+	"fmt"
+
+	gonvml "github.com/NVIDIA/go-nvml/pkg/nvml"
+)
+
+// InDefaultComputeMode reports whether any number of processes may have a context on the card.
+func (d *Device) InDefaultComputeMode() (bool, error) {
+	mode, result := d.handle.GetComputeMode()
+	return result == gonvml.SUCCESS && mode == gonvml.COMPUTEMODE_DEFAULT, optional("reading the compute mode", result)
+}
+
+// SetExclusive sets the compute mode to EXCLUSIVE_PROCESS, or back to the default.
+func (d *Device) SetExclusive(on bool) error {
+	mode := gonvml.COMPUTEMODE_DEFAULT
+	if on {
+		mode = gonvml.COMPUTEMODE_EXCLUSIVE_PROCESS
+	}
+	return check("setting the compute mode", d.handle.SetComputeMode(mode))
+}
+
+// LimitCgroup caps what all processes of a cgroup hold on the card together, and reads the cap back.
+//
+// With guarantee, the driver does not evict that memory for others. A guarantee has to be taken back before the cgroup is removed.
+func (d *Device) LimitCgroup(cgroup string, memoryMiB int, guarantee bool) error {
+	if !d.library.has("nvmlDeviceSetMemoryLimits_v1") || !d.library.has("nvmlDeviceGetMemoryLimits_v1") {
+		return ErrNotSupported
+	}
+	hard := uint64(memoryMiB) << 20
+	guaranteed := guarantee && d.handle.SetMemoryLimits_v1(cgroup, hard, hard) == gonvml.SUCCESS
+	if !guaranteed {
+		if err := check("limiting the cgroup's memory", d.handle.SetMemoryLimits_v1(cgroup, 0, hard)); err != nil {
+			return err
+		}
+	}
+	limits, result := d.handle.GetMemoryLimits_v1(cgroup)
+	if err := check("reading the cgroup's limit back", result); err != nil {
+		return err
+	}
+	// The driver may round to its page size.
+	const pageBytes = 2 << 20
+	if limits.HardLimit == 0 || limits.HardLimit > hard+pageBytes {
+		return fmt.Errorf("the driver did not keep the cgroup's limit of %d MiB", memoryMiB)
+	}
+	return nil
+}

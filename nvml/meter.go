@@ -1,0 +1,186 @@
+package nvml
+
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+	"time"
+
+	gonvml "github.com/NVIDIA/go-nvml/pkg/nvml"
+
+	"github.com/fracgpu/fracgpu/internal/gpu"
+)
+
+// WholeCard stands for the card itself among the ids of its GPU instances.
+const WholeCard = -1
+
+// Meter measures one card. It holds no handle of any instance, so it is never in the way of destroying one.
+// It is not safe for concurrent use.
+type Meter struct {
+	device    *Device
+	baselines map[int]gonvml.GpmSample // by GPU instance id
+	since     time.Time
+	events    gonvml.EventSet
+	declined  bool // the card reports no events
+}
+
+// NewMeter returns a meter of the card.
+func (d *Device) NewMeter() *Meter {
+	return &Meter{device: d, baselines: map[int]gonvml.GpmSample{}, since: time.Now()}
+}
+
+// Measure takes a sample. Activity is measured between two calls, which must be over 100 ms apart, so
+// complete is false while something has only its first. The instances are GPU instance ids, or WholeCard with MIG off.
+func (m *Meter) Measure(instances []int) (sample Sample, complete bool) {
+	d := m.device
+	sample = Sample{Card: gpu.Readings{}, Instances: map[int]gpu.Readings{}, Processes: m.processActivity()}
+	for _, field := range Fields {
+		if field.call == nil {
+			continue
+		}
+		if value, result := field.call(d.handle); result == gonvml.SUCCESS {
+			sample.Card[field.Name] = field.scaled(float64(value))
+		}
+	}
+	if memory, result := d.memory(); result == gonvml.SUCCESS && memory.Total > 0 {
+		sample.Card[gpu.FieldMemoryTotal], sample.Card[gpu.FieldMemoryFree] = float64(toMiB(memory.Total)), float64(toMiB(memory.Free))
+		if sample.Card[gpu.FieldMemoryUsed] = float64(toMiB(memory.Used)); memory.Version != 0 {
+			sample.Card[fieldMemoryReserved] = float64(toMiB(memory.Reserved))
+		}
+	}
+	m.readFieldValues(&sample)
+	return sample, m.readActivity(&sample, instances)
+}
+
+func (m *Meter) readFieldValues(sample *Sample) {
+	const allLinks = math.MaxUint32
+	values := []gonvml.FieldValue{
+		{FieldId: gonvml.FI_DEV_NVLINK_THROUGHPUT_DATA_TX, ScopeId: allLinks}, {FieldId: gonvml.FI_DEV_NVLINK_THROUGHPUT_DATA_RX, ScopeId: allLinks},
+		{FieldId: gonvml.FI_DEV_GET_GPU_RECOVERY_ACTION},
+	}
+	names := []string{fieldLinkTraffic, fieldLinkTraffic, ""}
+	for _, field := range Fields {
+		if field.fieldID != 0 {
+			values, names = append(values, gonvml.FieldValue{FieldId: field.fieldID}), append(names, field.Name)
+		}
+	}
+	if m.device.handle.GetFieldValues(values) != gonvml.SUCCESS {
+		return
+	}
+	for i, value := range values {
+		if gonvml.Return(value.NvmlReturn) != gonvml.SUCCESS {
+			continue
+		}
+		number := numberIn(value)
+		switch value.FieldId {
+		case gonvml.FI_DEV_GET_GPU_RECOVERY_ACTION, gonvml.FI_DEV_REMAPPED_PENDING, gonvml.FI_DEV_REMAPPED_FAILURE, gonvml.FI_DEV_RETIRED_PENDING:
+			sample.NeedsReset = sample.NeedsReset || number != 0
+		}
+		// A card with no memory sensor, and every vGPU, answers 0.
+		if names[i] != "" && (names[i] != fieldMemoryTemperature || number != 0) {
+			sample.Card[names[i]] += number
+		}
+	}
+}
+
+func numberIn(value gonvml.FieldValue) float64 {
+	switch bits := binary.NativeEndian.Uint64(value.Value[:]); gonvml.ValueType(value.ValueType) {
+	case gonvml.VALUE_TYPE_DOUBLE:
+		return math.Float64frombits(bits)
+	case gonvml.VALUE_TYPE_UNSIGNED_INT:
+		return float64(binary.NativeEndian.Uint32(value.Value[:]))
+	case gonvml.VALUE_TYPE_SIGNED_INT:
+		return float64(int32(binary.NativeEndian.Uint32(value.Value[:])))
+	case gonvml.VALUE_TYPE_UNSIGNED_SHORT:
+		return float64(binary.NativeEndian.Uint16(value.Value[:]))
+	default:
+		return float64(bits)
+	}
+}
+
+func (m *Meter) processActivity() map[int]float64 {
+	samples, result := m.device.handle.GetProcessUtilization(uint64(m.since.UnixMicro()))
+	m.since = time.Now()
+	if result != gonvml.SUCCESS && result != gonvml.ERROR_NOT_FOUND { // NOT_FOUND: nothing has computed
+		return nil
+	}
+	sums, counts := map[int]float64{}, map[int]float64{}
+	for _, s := range samples {
+		if s.Pid != 0 {
+			sums[int(s.Pid)] += float64(s.SmUtil)
+			counts[int(s.Pid)]++
+		}
+	}
+	for pid := range sums {
+		sums[pid] /= 100 * counts[pid]
+	}
+	return sums
+}
+
+func (m *Meter) readActivity(sample *Sample, instances []int) (complete bool) {
+	d := m.device
+	if !d.library.has("nvmlGpmQueryDeviceSupport") {
+		return true
+	}
+	if support, result := d.handle.GpmQueryDeviceSupport(); result != gonvml.SUCCESS || support.IsSupportedDevice == 0 {
+		return true
+	}
+	earlier := m.baselines
+	m.baselines, complete = map[int]gonvml.GpmSample{}, true
+	for _, id := range instances {
+		now, result := d.library.nvml.GpmSampleAlloc()
+		if result != gonvml.SUCCESS {
+			continue
+		}
+		readings := sample.Card
+		if id == WholeCard {
+			result = d.handle.GpmSampleGet(now)
+		} else {
+			readings, result = gpu.Readings{}, d.handle.GpmMigSampleGet(id, now)
+			sample.Instances[id] = readings
+		}
+		if result != gonvml.SUCCESS {
+			_ = now.Free()
+		} else if m.baselines[id] = now; earlier[id] == nil {
+			complete = false
+		} else {
+			m.compare(earlier[id], now, readings)
+		}
+	}
+	for _, baseline := range earlier {
+		_ = baseline.Free()
+	}
+	return complete
+}
+
+// Forget drops the baselines, for when the instances have changed: a new one can have the id of an old one.
+func (m *Meter) Forget(instance int) {
+	if baseline := m.baselines[instance]; baseline != nil {
+		_ = baseline.Free()
+		delete(m.baselines, instance)
+	}
+}
+
+func (m *Meter) compare(before, after gonvml.GpmSample, into gpu.Readings) {
+	fields := slices.DeleteFunc(slices.Clone(Fields), func(f Field) bool { return f.gpm == 0 })
+	query := &gonvml.GpmMetricsGetType{NumMetrics: uint32(len(fields)), Sample1: before, Sample2: after}
+	for i, field := range fields {
+		query.Metrics[i].MetricId = uint32(field.gpm)
+	}
+	if m.device.library.nvml.GpmMetricsGet(query) != gonvml.SUCCESS {
+		return
+	}
+	for i, field := range fields {
+		if metric := query.Metrics[i]; gonvml.Return(metric.NvmlReturn) == gonvml.SUCCESS && !math.IsNaN(metric.Value) {
+			into[field.Name] = field.scaled(metric.Value)
+		}
+	}
+}
+
+// Close frees all that the meter holds in NVML. It can be used again afterwards.
+func (m *Meter) Close() {
+	m.unsubscribe()
+	for instance := range m.baselines {
+		m.Forget(instance)
+	}
+}
