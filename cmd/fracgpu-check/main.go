@@ -5,7 +5,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,7 +12,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/fracgpu/fracgpu/internal/hostpath"
+	"github.com/fracgpu/fracgpu/internal/hardwarecheck"
 )
 
 func main() {
@@ -29,40 +28,14 @@ func main() {
 	var err error
 	switch {
 	case pflag.Arg(0) == "work":
-		err = work(*memory, *duration)
+		err = hardwarecheck.Work(*memory, *duration)
 	case *handsOff && *reshape >= 0:
 		err = errors.New("--hands-off forbids the MIG round trip")
 	default:
-		err = run(filepath.Dir(self), strings.Fields(*job), *reshape)
+		err = hardwarecheck.Run(filepath.Dir(self), strings.Fields(*job), *reshape)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "fracgpu-check:", err)
 		os.Exit(1)
 	}
-}
-
-func run(programs string, job []string, reshape int) error {
-	if conn, err := net.Dial("unix", hostpath.ClientSocket()); err == nil {
-		conn.Close()
-		return errors.New("a fracgpud is running here, and two would fight over the cards; stop it first")
-	}
-	dir, err := os.MkdirTemp("/tmp", "fracgpu-check-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-	t := &checker{programs: programs, dir: dir, job: job}
-	t.withDaemon("hands_off: true\nmetrics: {interval: 1s}", func() {
-		t.report("discovery agrees with nvidia-smi", t.compareCards)
-		t.report("metrics agree with nvidia-smi", t.compareMetrics)
-		t.runTrial()
-	})
-	if reshape >= 0 {
-		t.withDaemon(fmt.Sprintf("mode: off\ndriver: {install: never}\ngpus: [{match: %d, mode: auto}]", reshape), t.runTrial)
-	}
-	t.report("the cards can be described", describeCards)
-	if t.failed {
-		return errors.New("some checks failed")
-	}
-	return nil
 }

@@ -1,4 +1,4 @@
-package main
+package hardwarecheck
 
 /*
 #cgo LDFLAGS: -ldl
@@ -41,8 +41,8 @@ import (
 	"github.com/fracgpu/fracgpu/internal/share"
 )
 
-// work is a real CUDA process, which needs only the driver. It speaks as `fracgpu-sim work` does.
-func work(memory string, duration time.Duration) error {
+// Work is a real CUDA process, which needs only the driver. It speaks as `fracgpu-sim work` does.
+func Work(memory string, duration time.Duration) error {
 	mib, err := share.ParseSize(memory)
 	if err != nil {
 		return err

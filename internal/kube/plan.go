@@ -1,4 +1,4 @@
-package main
+package kube
 
 import (
 	"cmp"
@@ -18,13 +18,13 @@ const gpuResource = "nvidia.com/gpu"
 
 // plan is what the cluster gets, and under which names.
 type plan struct {
-	Offers []cardOffer `yaml:"offers,required"`
+	Offers []cardOffer `yaml:"offers" required:"true"`
 	nvidia nvidiaConfig
 }
 
 type cardOffer struct {
 	GPUs  []string    `yaml:"gpus"` // by index, UUID or model; empty means all
-	Share share.Share `yaml:"share,required"`
+	Share share.Share `yaml:"share" required:"true"`
 	Count int         `yaml:"count"` // on each card; 0 means as many as it holds
 }
 
@@ -59,10 +59,10 @@ type replication struct {
 }
 
 type replicated struct {
-	Name     string   `yaml:"name,required"`
+	Name     string   `yaml:"name" required:"true"`
 	Rename   string   `yaml:"rename"`
 	Devices  []string `yaml:"devices"`
-	Replicas int      `yaml:"replicas,required"`
+	Replicas int      `yaml:"replicas" required:"true"`
 }
 
 func (r replicated) Validate() error {
