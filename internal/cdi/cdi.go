@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/google/renameio/v2"
+
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
 	"github.com/fracgpu/fracgpu/internal/acl"
@@ -90,13 +92,18 @@ func (r *Registry) write(device Device) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return fmt.Errorf("writing the CDI spec: %w", err)
 	}
-	draft := path + ".new" // runtimes read only *.json and *.yaml
-	if err := os.WriteFile(draft, text, 0o600); err != nil {
+	// Runtimes read only *.json and *.yaml, so they do not see the draft.
+	draft, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)))
+	if err != nil {
+		return fmt.Errorf("writing the CDI spec: %w", err)
+	}
+	defer func() { _ = draft.Cleanup() }()
+	if _, err := draft.Write(text); err != nil {
 		return fmt.Errorf("writing the CDI spec: %w", err)
 	}
 	// Where the access list cannot be set, root's runtimes can still read it.
-	aclErr := acl.Restrict(draft, acl.Read|acl.Write, acl.Read, []int{device.UID})
-	return errors.Join(aclErr, os.Rename(draft, path))
+	aclErr := acl.Restrict(draft.Name(), acl.Read|acl.Write, acl.Read, []int{device.UID})
+	return errors.Join(aclErr, draft.CloseAtomicallyReplace())
 }
 
 // Withdraw removes a lease's spec.
@@ -122,7 +129,8 @@ func (r *Registry) Withdraw(lease string) error {
 func (r *Registry) WithdrawExcept(live map[string]bool) {
 	entries, _ := os.ReadDir(filepath.Dir(r.path("")))
 	for _, entry := range entries {
-		if name, ours := strings.CutPrefix(entry.Name(), filePrefix); ours && !live[strings.TrimSuffix(name, ".json")] {
+		name, ours := strings.CutPrefix(strings.TrimPrefix(entry.Name(), "."), filePrefix) // a draft starts with a dot
+		if ours && !live[strings.TrimSuffix(name, ".json")] {
 			_ = os.Remove(filepath.Join(filepath.Dir(r.path("")), entry.Name()))
 		}
 	}

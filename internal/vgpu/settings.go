@@ -42,10 +42,10 @@ func DefaultSettings() Settings {
 
 // KnownVGPU says that a PCI device is a vGPU.
 type KnownVGPU struct {
-	Device    int    `yaml:"device,required"`
+	Device    int    `yaml:"device" required:"true"`
 	Subsystem int    `yaml:"subsystem"`
 	Cloud     string `yaml:"cloud"`
-	Name      string `yaml:"name,required"`
+	Name      string `yaml:"name" required:"true"`
 }
 
 // Validate is called by yamlfile.
@@ -58,8 +58,8 @@ func (k KnownVGPU) Validate() error {
 
 // Range is a span of GRID releases.
 type Range struct {
-	Min Version `yaml:"min,required"`
-	Max Version `yaml:"max,required"`
+	Min Version `yaml:"min" required:"true"`
+	Max Version `yaml:"max" required:"true"`
 }
 
 //go:embed known.yaml

@@ -42,7 +42,7 @@ func Read(path string) ([]byte, error) {
 
 // Decode fills the struct that target points to, leaving absent keys as they are.
 //
-// Keys are the fields' yaml tags, in any letter case. The tag option "required" refuses a mapping
+// Keys are the fields' yaml tags, in any letter case. The tag required:"true" refuses a mapping
 // without that key. A type reads itself through encoding.TextUnmarshaler, and a struct checks
 // itself through a Validate method. A single value stands for a list of one.
 // An unknown key is an error, except in a struct with an IgnoreOtherKeys method.
@@ -67,7 +67,15 @@ func Decode(content []byte, target any) error {
 	if root == nil {
 		root = &yaml.Node{Kind: yaml.MappingNode, Line: 1}
 	}
-	return new(decoder).value(root, reflect.ValueOf(target).Elem(), nil)
+	value := reflect.ValueOf(target).Elem()
+	root, err := new(respeller).respell(root, value.Type(), nil, 0)
+	if err != nil {
+		return err
+	}
+	if err := root.Decode(target); err != nil {
+		return explainSyntax(err)
+	}
+	return validate(root, value, nil)
 }
 
 func explainSyntax(err error) error {

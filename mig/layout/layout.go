@@ -21,8 +21,8 @@ const (
 )
 
 type file struct {
-	Version string            `yaml:"version,required"`
-	Layouts map[string][]rule `yaml:"mig-configs,required"`
+	Version string            `yaml:"version" required:"true"`
+	Layouts map[string][]rule `yaml:"mig-configs" required:"true"`
 }
 
 func (f file) Validate() error {
@@ -43,8 +43,8 @@ func (r *Rule) Enabled() bool { return r.entry.Enabled }
 
 type rule struct {
 	Filter   []pciID               `yaml:"device-filter"`
-	Cards    []cardIndex           `yaml:"devices,required"`
-	Enabled  bool                  `yaml:"mig-enabled,required"`
+	Cards    []cardIndex           `yaml:"devices" required:"true"`
+	Enabled  bool                  `yaml:"mig-enabled" required:"true"`
 	Profiles map[share.Profile]int `yaml:"mig-devices"`
 }
 

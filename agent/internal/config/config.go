@@ -78,8 +78,8 @@ func oneOf[Word ~string](into *Word, text []byte, choices ...Word) error {
 
 // Override sets the mode of the cards that it matches by index, UUID, PCI address or model.
 type Override struct {
-	Match []string `yaml:"match,required"`
-	Mode  Mode     `yaml:"mode,required"`
+	Match []string `yaml:"match" required:"true"`
+	Mode  Mode     `yaml:"mode" required:"true"`
 }
 
 // Matches reports whether the override applies to the card.
@@ -99,12 +99,12 @@ func (c *Config) ModeFor(card gpu.Card) Mode {
 
 // MIG is the mig section.
 type MIG struct {
-	Line       yamlfile.Line
+	Line       yamlfile.Line  `yaml:"-"`
 	LayoutFile string         `yaml:"layout_file"`
 	LayoutName string         `yaml:"layout"`
 	KeepWarm   share.Duration `yaml:"keep_warm"`
 	StopUnits  []string       `yaml:"stop_units"` // stopped while a card is reset
-	Layout     layout.Layout
+	Layout     layout.Layout  `yaml:"-"`
 }
 
 var serviceName = regexp.MustCompile(`^[\w:.@\\-]{1,240}\.service$`)

@@ -158,3 +158,33 @@ func TestTheManualsExamplesAreValidAndItsDefaultsAreOurs(t *testing.T) {
 		}
 	}
 }
+
+func TestFormsThatRelease1ReadAreStillRead(t *testing.T) {
+	got, err := parse(`
+Timeslice: {Replicas: 010, oversubscribe: "ON"}
+health: {ignore_xids: 0x4F}
+policy:
+  users:
+  teams:
+    Vision: &caps {MAX_GPUS: 1e0, groups: cv}
+    speech: {<<: [*caps], max_leases: 0}
+    empty:
+  classes: {Notebook: {ttl: 1h}, batch: , extra: }
+`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := Default()
+	want.Timeslice = Timeslice{Replicas: 10, Oversubscribe: true}
+	want.Health.IgnoreXids = []int{79}
+	want.Policy.Teams = map[Name]Team{
+		"vision": {MaxGPUs: new(1.0), Groups: []string{"cv"}},
+		"speech": {MaxGPUs: new(1.0), Groups: []string{"cv"}, MaxLeases: new(0)},
+		"empty":  {},
+	}
+	want.Policy.Classes["notebook"] = Class{TTL: lasting(time.Hour), Idle: lasting(30 * time.Minute), Preemptible: true}
+	want.Policy.Classes["extra"] = Class{}
+	if diff := cmp.Diff(want, got, cmp.AllowUnexported(layout.Layout{})); diff != "" {
+		t.Error(diff)
+	}
+}

@@ -20,11 +20,11 @@ import (
 
 // Metrics is the metrics section.
 type Metrics struct {
-	Line          yamlfile.Line
+	Line          yamlfile.Line  `yaml:"-"`
 	CountersFile  string         `yaml:"counters_file"`
 	Interval      share.Duration `yaml:"interval"`
 	WebConfigFile string         `yaml:"web_config_file"`
-	Counters      []Counter
+	Counters      []Counter      `yaml:"-"`
 }
 
 // Validate is called by yamlfile.

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"go.yaml.in/yaml/v3"
 	"golang.org/x/sys/unix"
 
 	"github.com/fracgpu/fracgpu/internal/share"
@@ -29,7 +30,7 @@ type Policy struct {
 	Teams            map[Name]Team      `yaml:"teams"`
 	PerUser          Caps               `yaml:"per_user"`
 	Users            map[string]Caps    `yaml:"users"`
-	Classes          map[Name]Class     `yaml:"classes"`
+	Classes          Classes            `yaml:"classes"`
 	Prices           map[string]float64 `yaml:"prices"`
 }
 
@@ -41,7 +42,7 @@ func defaultPolicy() Policy {
 		DefaultTTL: lasting(8 * time.Hour), MaxTTL: lasting(168 * time.Hour), ExpiryWarning: lasting(5 * time.Minute),
 		GracePeriod: lasting(10 * time.Second), CheckpointSignal: Signal(syscall.SIGTERM), Unleased: AllowUnleased,
 		MaxFraction: 0.875, SeniorAfter: lasting(time.Hour), HistoryRetention: lasting(400 * 24 * time.Hour),
-		Classes: map[Name]Class{
+		Classes: Classes{
 			"notebook":   {TTL: lasting(4 * time.Hour), Idle: lasting(30 * time.Minute), Preemptible: true},
 			DefaultClass: {Preemptible: true},
 			"production": {HardOnly: true, NeverIdle: true, Spread: true},
@@ -129,6 +130,25 @@ func (p Policy) TeamsOf(groups []string) []Name {
 // InAny reports whether someone with those groups is in one of the wanted ones.
 func InAny(groups, wanted []string) bool {
 	return slices.ContainsFunc(wanted, func(group string) bool { return slices.Contains(groups, group) })
+}
+
+// Classes are the classes by name.
+type Classes map[Name]Class
+
+// UnmarshalYAML lays what the file says of a built-in class over that class's defaults.
+func (classes *Classes) UnmarshalYAML(node *yaml.Node) error {
+	var given map[Name]yaml.Node
+	if err := node.Decode(&given); err != nil {
+		return err
+	}
+	for name, settings := range given {
+		class := (*classes)[name]
+		if err := settings.Decode(&class); err != nil {
+			return err
+		}
+		(*classes)[name] = class
+	}
+	return nil
 }
 
 // Class is a kind of work, and the terms on which it holds a share.

@@ -1,10 +1,11 @@
 package family
 
 import (
-	"fmt"
-	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+
+	"github.com/prometheus/procfs"
 
 	"github.com/fracgpu/fracgpu/internal/proc"
 )
@@ -17,26 +18,26 @@ type membership struct {
 }
 
 func membershipOf(process proc.ID) (membership, error) {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", process.PID))
-	if err != nil || !process.Alive() {
+	files, err := procfs.NewProc(process.PID)
+	if err != nil {
 		return membership{}, proc.ErrGone
 	}
-	return parseMembership(string(text)), nil
+	cgroups, err := files.Cgroups()
+	if !process.Alive() {
+		return membership{}, proc.ErrGone
+	}
+	return newMembership(cgroups), err
 }
 
-func parseMembership(text string) membership {
+func newMembership(cgroups []procfs.Cgroup) membership {
 	m := membership{unified: "/"}
-	for line := range strings.Lines(text) {
-		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), ":", 3)
-		if len(fields) < 3 {
-			continue
-		}
-		controllers, path := fields[1], filepath.Clean(fields[2])
+	for _, cgroup := range cgroups {
+		path := filepath.Clean(cgroup.Path)
 		m.all = append(m.all, path)
-		switch controllers {
-		case "":
+		switch {
+		case len(cgroup.Controllers) == 0:
 			m.unified = path
-		case "name=systemd":
+		case slices.Contains(cgroup.Controllers, "name=systemd"):
 			m.unit = path
 		}
 	}

@@ -1,8 +1,11 @@
 package family
 
 import (
-	"strings"
+	"os"
 	"testing"
+	"testing/fstest"
+
+	"github.com/prometheus/procfs"
 )
 
 const session = "/user.slice/user-1000.slice/session-4.scope"
@@ -22,18 +25,24 @@ func TestOnlyAProcessOfALoginMayLeaveItsCgroup(t *testing.T) {
 		"login adopted by Slurm": {"4:memory:/slurm/uid_1000/job_7/step_extern\n1:name=systemd:" + session + "\n0::" + session + "\n", false, "user-1000.slice"},
 		"a name like the slice":  {"0::/user.slice.other/job\n", false, ""},
 	} {
-		m := parseMembership(c.text)
+		m := parse(t, c.text)
 		if m.mayLeave() != c.mayLeave || m.slice() != c.slice {
 			t.Errorf("%s: may leave %t, slice %q", name, m.mayLeave(), m.slice())
 		}
 	}
 }
 
-func FuzzMembership(f *testing.F) {
-	f.Add("4:memory:/slurm/a:b\n0::" + session + "\n")
-	f.Fuzz(func(t *testing.T, text string) {
-		if slice := parseMembership(text).slice(); strings.Contains(slice, "/") || !strings.Contains(text, slice) {
-			t.Errorf("slice %q", slice)
-		}
-	})
+// parse reads the text as the cgroup file of a process.
+func parse(t *testing.T, text string) membership {
+	root := t.TempDir()
+	if err := os.CopyFS(root, fstest.MapFS{"1/cgroup": {Data: []byte(text)}}); err != nil {
+		t.Fatal(err)
+	}
+	files, _ := procfs.NewFS(root)
+	process, _ := files.Proc(1)
+	cgroups, err := process.Cgroups()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return newMembership(cgroups)
 }

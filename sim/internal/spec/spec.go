@@ -24,11 +24,11 @@ var builtIn embed.FS
 
 // Card is one model of card.
 type Card struct {
-	Name         string       `yaml:"name,required"`
-	PCIDevice    int          `yaml:"pci_device,required"`
+	Name         string       `yaml:"name" required:"true"`
+	PCIDevice    int          `yaml:"pci_device" required:"true"`
 	PCISubsystem int          `yaml:"pci_subsystem"`
-	Architecture Architecture `yaml:"architecture,required"`
-	MemoryMiB    int          `yaml:"memory_mib,required"`
+	Architecture Architecture `yaml:"architecture" required:"true"`
+	MemoryMiB    int          `yaml:"memory_mib" required:"true"`
 	ReservedMiB  int          `yaml:"reserved_mib"`
 	NVLink       string       `yaml:"nvlink"` // "switch", "pairs" or none
 	VGPU         bool         `yaml:"vgpu"`
@@ -40,14 +40,14 @@ type Card struct {
 
 // Profile is one kind of GPU instance.
 type Profile struct {
-	Name      share.Profile `yaml:"name,required"`
-	Enum      int           `yaml:"enum,required"`
-	ID        int           `yaml:"id,required"`
-	MemoryMiB int           `yaml:"memory_mib,required"`
-	SMs       int           `yaml:"sms,required"`
-	Max       int           `yaml:"max,required"`
-	Starts    []int         `yaml:"starts,required"`
-	Size      int           `yaml:"size,required"`
+	Name      share.Profile `yaml:"name" required:"true"`
+	Enum      int           `yaml:"enum" required:"true"`
+	ID        int           `yaml:"id" required:"true"`
+	MemoryMiB int           `yaml:"memory_mib" required:"true"`
+	SMs       int           `yaml:"sms" required:"true"`
+	Max       int           `yaml:"max" required:"true"`
+	Starts    []int         `yaml:"starts" required:"true"`
+	Size      int           `yaml:"size" required:"true"`
 	// PlainSMs, when set, is all that compute profile 0 gets; profile 7 then has the full count.
 	PlainSMs int `yaml:"plain_sms"`
 }
