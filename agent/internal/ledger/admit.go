@@ -17,7 +17,6 @@ type Admit struct {
 	StandingMPS bool // MPS runs on the card even with no tenant
 	PrivateShm  bool
 	HandsOff    bool
-	Quick       bool // nobody waits for a full look after it
 }
 
 // Tenant is a share whose device exists.
@@ -57,7 +56,7 @@ func (h *hold) tenant() Tenant {
 
 // admitOp returns the Admit that the card needs, or nil.
 func (l *Ledger) admitOp(c *card) Op {
-	admit := Admit{HandsOff: c.config.HandsOff, PrivateShm: c.config.MPS.PrivateShm, Quick: c.lookWanted <= c.seen}
+	admit := Admit{HandsOff: c.config.HandsOff, PrivateShm: c.config.MPS.PrivateShm}
 	admit.StandingMPS = c.mode == config.ModeMPS && !c.Drained && c.reset == nil && !c.state.MIG && c.lacksMPS() == nil
 	outstanding := c.mpsProblem() != "" || c.state.NeedsAdmit
 	for _, h := range c.holds {

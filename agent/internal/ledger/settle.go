@@ -39,10 +39,7 @@ func (l *Ledger) Apply(now time.Time, event Event) Outcome {
 	news, local := event.(cardNews)
 	if !local {
 		event.apply(l)
-		// A request moves no lease on, and its caller is waiting. Only a lease that has lost its place must get ahead of it.
-		if _, asks := event.(Ask); !asks || slices.ContainsFunc(l.leases, func(le *lease) bool { return le.restoring }) {
-			l.review(l.cards, slices.Clone(l.leases))
-		}
+		l.review(l.cards, slices.Clone(l.leases))
 		l.settleHost()
 		return l.out
 	}

@@ -3,7 +3,6 @@ package loop
 import (
 	"fmt"
 	"log/slog"
-	"sync"
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/internal/cdi"
@@ -15,11 +14,6 @@ func (l *Loop) flush() {
 	outcome := l.pending
 	l.pending = ledger.Outcome{}
 	l.config.Store(l.ledger.Config())
-	// A spec that a crash leaves without its lease is removed at the next start, so it need not wait for the disk.
-	var publishing sync.WaitGroup
-	if version := l.ledger.DriverVersion(); len(outcome.Published) > 0 {
-		publishing.Go(func() { l.publish(outcome.Published, version) })
-	}
 	if !outcome.Changes.Empty() {
 		l.commit(outcome.Changes)
 	}
@@ -32,7 +26,7 @@ func (l *Loop) flush() {
 	for _, signal := range outcome.Signals {
 		go l.host.Send(signal)
 	}
-	publishing.Wait()
+	l.publish(outcome.Published)
 	for _, id := range outcome.Withdrawn {
 		if err := l.devices.Withdraw(id); err != nil {
 			slog.Warn("a CDI spec was not updated", "error", err)
@@ -88,9 +82,9 @@ func (l *Loop) answer(reply ledger.Reply) {
 	}
 }
 
-func (l *Loop) publish(leases []ledger.LeaseView, driverVersion string) {
+func (l *Loop) publish(leases []ledger.LeaseView) {
 	for _, lease := range leases {
-		device := cdi.Device{Lease: lease.ID, UID: lease.Owner.UID, DriverVersion: driverVersion, Nodes: lease.Nodes(), Env: lease.Environment()}
+		device := cdi.Device{Lease: lease.ID, UID: lease.Owner.UID, DriverVersion: l.ledger.DriverVersion(), Nodes: lease.Nodes(), Env: lease.Environment()}
 		if err := l.devices.Publish(device); err != nil {
 			slog.Warn("containers cannot use the lease", "lease", lease.ID, "error", err)
 		}

@@ -2,13 +2,14 @@ package worker
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/google/renameio/v2"
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/internal/devnode"
@@ -29,7 +30,6 @@ func (w *Worker) syncGates(tenants []ledger.Tenant, capabilities [][]devnode.Cap
 		}
 	}
 	var errs []error
-	listed := len(w.gates)
 	for capability := range w.gates {
 		if _, stays := wanted[capability]; stays {
 			continue
@@ -38,17 +38,21 @@ func (w *Worker) syncGates(tenants []ledger.Tenant, capabilities [][]devnode.Cap
 			errs = append(errs, err)
 		} else {
 			delete(w.gates, capability)
+			w.gatesUnsaved = true
 		}
 	}
-	shrunk := len(w.gates) < listed
-	var added []devnode.Capability
+	// A capability is on the list before it is changed, so that a crash cannot leave it closed for good.
 	for capability := range wanted {
 		if _, listed := w.gates[capability]; !listed {
-			w.gates[capability], added = gate{}, append(added, capability) // on the list before it is changed
+			w.gates[capability] = gate{}
+			w.gatesUnsaved = true
 		}
 	}
-	if err := w.saveGates(added, shrunk); err != nil {
-		return err
+	if w.gatesUnsaved {
+		if err := w.saveGates(); err != nil {
+			return err
+		}
+		w.gatesUnsaved = false
 	}
 	for capability, want := range wanted {
 		if have := w.gates[capability]; have.device == want.device && slices.Equal(have.uids, want.uids) {
@@ -81,39 +85,25 @@ func (w *Worker) marker(name string) string {
 	return filepath.Join(w.host.RunDir, "cards", w.card.UUID+"."+name)
 }
 
-// writeMarker does not sync, since a marker need not outlast the boot.
 func writeMarker(path string, content []byte) error {
-	if err := cmp.Or(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path+".new", content, 0o600)); err != nil {
+	dir := filepath.Dir(path)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	return os.Rename(path+".new", path)
+	return renameio.WriteFile(path, content, 0o600, renameio.WithTempDir(dir))
 }
 
-// saveGates keeps the marker, which is a series of JSON lists. A request waits for
-// an addition, so that is appended, which is quicker than a new file.
-func (w *Worker) saveGates(added []devnode.Capability, shrunk bool) error {
-	path := w.marker("gates")
-	if w.gateFile == nil && len(added) > 0 && len(added) == len(w.gates) { // there is no older entry to lose
-		w.gateFile, _ = os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|os.O_TRUNC, 0o600)
-	}
-	if w.gateFile != nil {
-		if !shrunk && (len(added) == 0 || json.NewEncoder(w.gateFile).Encode(added) == nil) {
-			return nil
-		}
-		_, w.gateFile = w.gateFile.Close(), nil
-	}
+// saveGates writes the marker, which lists the capabilities whose permissions have been changed.
+func (w *Worker) saveGates() error {
 	if len(w.gates) == 0 {
-		_ = os.Remove(path)
+		_ = os.Remove(w.marker("gates"))
 		return nil
 	}
 	text, _ := json.Marshal(slices.Collect(maps.Keys(w.gates)))
-	if err := writeMarker(path, text); err != nil {
-		return err
-	}
-	w.gateFile, _ = os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
-	return nil
+	return writeMarker(w.marker("gates"), text)
 }
 
+// loadGates reads the marker. Release 1 may have left a series of lists in it.
 func (w *Worker) loadGates() {
 	w.gates = map[devnode.Capability]gate{}
 	text, _ := os.ReadFile(w.marker("gates"))

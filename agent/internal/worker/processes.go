@@ -11,23 +11,8 @@ import (
 	"github.com/fracgpu/fracgpu/nvml"
 )
 
-// contexts spares a quick look two of the driver's three lists where they must be empty:
-// on instances that cannot draw, while no process is new and so none is a new MPS server.
-func (w *Worker) contexts(state gpu.State, quick bool) ([]nvml.Context, error) {
-	mayDraw := !state.MIG || slices.ContainsFunc(state.Profiles, func(p gpu.Profile) bool { return strings.Contains(p.Name.Suffix, "gfx") })
-	if quick && !mayDraw && len(w.pools) == 0 {
-		contexts, err := w.device.PlainContexts()
-		if err != nil || slices.EqualFunc(contexts, w.state.Processes, func(c nvml.Context, known gpu.Process) bool {
-			return c.PID == known.PID && !known.ViaMPS && !strings.HasPrefix(known.Command, "nvidia-cuda-mps")
-		}) {
-			return contexts, err
-		}
-	}
-	return w.device.Contexts()
-}
-
-func (w *Worker) processes(state gpu.State, quick bool) ([]gpu.Process, error) {
-	contexts, err := w.contexts(state, quick)
+func (w *Worker) processes(state gpu.State) ([]gpu.Process, error) {
+	contexts, err := w.device.Contexts()
 	if err != nil {
 		return nil, err
 	}

@@ -4,10 +4,8 @@ package worker
 import (
 	"cmp"
 	"errors"
-	"os"
 	"path/filepath"
 	"reflect"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -55,7 +53,7 @@ type Worker struct {
 
 	nodes        devnode.Tree
 	gates        map[devnode.Capability]gate
-	gateFile     *os.File // their marker, while that is whole and lists them all
+	gatesUnsaved bool // their marker does not list them all yet
 	majors       devnode.Majors
 	cardNodes    []gpu.Node // what a share of the card itself gets beyond the nodes for CUDA
 	capabilities map[seat][]devnode.Capability
@@ -128,9 +126,6 @@ func (w *Worker) Do(op ledger.Op) ledger.Result {
 		result.Quick = op.Quick
 	case ledger.Admit:
 		result.Admissions, result.Err = w.admit(op)
-		// Setting a new tenant's gates has just shown that its instance is still there.
-		result.Quick = op.Quick && w.state.MIG && !op.HandsOff && result.Err == nil &&
-			!slices.ContainsFunc(result.Admissions, func(a ledger.Admission) bool { return a.Err != nil || a.Caveat != nil })
 	case ledger.SwitchMIG:
 		result.Err = w.switchMIG(op)
 	case ledger.Build:
@@ -192,7 +187,7 @@ func (w *Worker) look(quick bool) (err error) {
 	}
 	if err == nil {
 		state.MPS = w.poolStates()
-		state.Processes, err = w.processes(state, quick && !w.stale)
+		state.Processes, err = w.processes(state)
 	}
 	if w.stale = err != nil; err == nil {
 		if !quick && !reflect.DeepEqual(state.Instances, w.state.Instances) {
