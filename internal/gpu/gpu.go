@@ -139,3 +139,12 @@ type State struct {
 	// NeedsAdmit says that something which was set up for the tenants has changed by itself.
 	NeedsAdmit bool
 }
+
+// MemoryOf returns how much GPU memory the processes have together, in MiB.
+func MemoryOf(processes []Process) int {
+	sum := 0
+	for _, process := range processes {
+		sum += process.MemoryMiB
+	}
+	return sum
+}

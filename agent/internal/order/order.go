@@ -1,0 +1,127 @@
+// Package order is what the daemon's core and a card's worker say to each other.
+//
+// A card has at most one order under way. The worker polls the card after each, and answers with a Result.
+package order
+
+import (
+	"syscall"
+
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/internal/gpu"
+)
+
+// Order is one step for a card's worker.
+type Order interface{ Kind() Kind }
+
+// Kind names the type of an order.
+type Kind int
+
+// The kinds of order.
+const (
+	KindPoll Kind = iota
+	KindAdmit
+	KindSwitchMIG
+	KindCreate
+	KindDestroy
+	KindReset
+)
+
+// Poll reads the card and changes nothing.
+type Poll struct {
+	Quick bool // skip the instances, which rarely change behind our back
+}
+
+// Admit makes the card's allocations exactly these: it lets the new ones in and shuts the others out.
+// It also starts, restarts and stops MPS as they need.
+type Admit struct {
+	Allocations []Allocation
+	StandingMPS bool // MPS runs on the card even with no allocation
+	PrivateShm  bool
+	HandsOff    bool
+}
+
+// SwitchMIG turns MIG on or off, on a card that is empty.
+type SwitchMIG struct {
+	On        bool
+	StopUnits []string // if the card is in use, the switch is tried again with these services stopped
+}
+
+// Create makes compute instances, and first their GPU instance if that is New.
+type Create struct {
+	Serial    int
+	ProfileID int
+	Start     int
+	New       bool
+	Computes  []int // the number of slices of each
+	Total     int   // how many compute instances the GPU instance has afterwards
+}
+
+// Destroy removes a GPU instance with its compute instances.
+type Destroy struct {
+	Serial    int
+	ProfileID int
+	Start     int
+}
+
+// Reset resets a card that is empty, with those services stopped.
+type Reset struct{ StopUnits []string }
+
+// Kind implements Order.
+func (Poll) Kind() Kind { return KindPoll }
+
+// Kind implements Order.
+func (Admit) Kind() Kind { return KindAdmit }
+
+// Kind implements Order.
+func (SwitchMIG) Kind() Kind { return KindSwitchMIG }
+
+// Kind implements Order.
+func (Create) Kind() Kind { return KindCreate }
+
+// Kind implements Order.
+func (Destroy) Kind() Kind { return KindDestroy }
+
+// Kind implements Order.
+func (Reset) Kind() Kind { return KindReset }
+
+// Allocation is what a worker needs to know of an allocation whose device exists.
+type Allocation struct {
+	Lease          string
+	Index          int // among the lease's allocations
+	UID            int
+	Isolation      record.Isolation
+	Device         string
+	MemoryMiB      int
+	OverheadMiB    int
+	Guaranteed     bool // the driver should never evict its memory
+	ComputePercent int
+	Cgroup         string
+}
+
+// Admission is how one allocation was let in.
+type Admission struct {
+	Err         error // it was not let in
+	Caveat      error // it was let in, but with less protection than it should have
+	Env         map[string]string
+	Nodes       []gpu.Node
+	Gated       bool
+	DriverLimit bool
+}
+
+// Result is a worker's answer to an order.
+type Result struct {
+	Card    string
+	Err     error      // why the step failed
+	State   *gpu.State // nil when the card was not polled, or the poll failed
+	Quick   bool       // the poll skipped the instances
+	PollErr error
+
+	Admissions []Admission // after Admit, one for each allocation
+}
+
+// Signal asks for a process to be signalled.
+type Signal struct {
+	Process    gpu.Process
+	Signal     syscall.Signal
+	Checkpoint bool // a process that catches the signal still needs its GPU, to save its work
+}

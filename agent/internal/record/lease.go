@@ -1,0 +1,185 @@
+// Package record defines what the daemon stores. A JSON name in here can be added, but never changed.
+package record
+
+import (
+	"time"
+
+	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/proc"
+	"github.com/fracgpu/fracgpu/internal/share"
+)
+
+// KeyVariable is the environment variable that carries a lease's key.
+// The key ties a process to the lease even under another uid, as in a container.
+const KeyVariable = "FRACGPU_LEASE_KEY"
+
+// Isolation is what keeps a share apart from its neighbours.
+type Isolation string
+
+// Any and Hard appear only in requests, and Whole only in allocations.
+const (
+	Any       Isolation = "any"
+	Hard      Isolation = "hard"
+	MIG       Isolation = "mig"
+	MPS       Isolation = "mps"
+	Timeslice Isolation = "timeslice"
+	Whole     Isolation = "whole"
+)
+
+// IsSoft reports whether shares of this kind divide one device, with no hardware between them.
+func (i Isolation) IsSoft() bool { return i == MPS || i == Timeslice }
+
+// Enforcer returns what holds a share of this kind to its memory, unless the driver offers a limit of its own.
+func (i Isolation) Enforcer() Enforcer {
+	switch i {
+	case MPS:
+		return ByMPS
+	case Timeslice:
+		return ByWatchdog
+	default:
+		return ByHardware
+	}
+}
+
+// Enforcer is what holds a share to its memory.
+type Enforcer string
+
+// The enforcers, strongest first.
+const (
+	ByHardware Enforcer = "hardware"
+	ByDriver   Enforcer = "driver"
+	ByMPS      Enforcer = "mps"
+	ByWatchdog Enforcer = "watchdog"
+)
+
+// User is a local account.
+type User struct {
+	UID  int    `json:"uid"`
+	Name string `json:"name"`
+}
+
+// Spec is what a request asks of the hardware.
+type Spec struct {
+	Share          share.Share `json:"share"`
+	Isolation      Isolation   `json:"isolation"`
+	Count          int         `json:"count"`
+	GPU            string      `json:"gpu,omitempty"`
+	Model          string      `json:"model,omitempty"`
+	ComputePercent int         `json:"compute_percent,omitempty"`
+}
+
+// Lease is stored from the moment it is granted until its last process is gone.
+type Lease struct {
+	ID        string        `json:"id"`
+	Key       string        `json:"key"` // a secret; a process that has it belongs to the lease
+	Owner     User          `json:"owner"`
+	Team      string        `json:"team,omitempty"`
+	Name      string        `json:"name,omitempty"`
+	RequestID string        `json:"request_id,omitempty"`
+	Class     string        `json:"class"`
+	Terms     Terms         `json:"terms"`
+	Stats     Stats         `json:"stats,omitzero"`
+	Spec      Spec          `json:"spec"`
+	Created   time.Time     `json:"created"`
+	Expires   time.Time     `json:"expires,omitzero"`
+	TTL       time.Duration `json:"ttl,omitempty"`
+	Warned    bool          `json:"warned,omitempty"` // the owner has been told that it expires soon
+	Container Container     `json:"container,omitzero"`
+	Holder    Holder        `json:"holder,omitzero"`
+
+	// Orphans are a few processes that have outlived the holder. A new daemon finds the rest through them.
+	Orphans     []proc.ID    `json:"orphans,omitempty"`
+	Allocations []Allocation `json:"grants"`
+	End         End          `json:"end,omitzero"`
+}
+
+// IsBound reports whether the lease lasts only as long as its holder and the holder's descendants.
+func (l *Lease) IsBound() bool { return l.Holder.PID != 0 }
+
+// SpreadGroup names the leases that should be on other cards than this one, or returns "".
+func (l *Lease) SpreadGroup() string {
+	if !l.Terms.Spread {
+		return ""
+	}
+	return l.Name
+}
+
+// Container is the Kubernetes container that uses a lease.
+type Container struct {
+	Namespace string `json:"namespace"`
+	Pod       string `json:"pod"`
+	Name      string `json:"name"`
+}
+
+// Terms are what a lease's class meant when it was granted. A later change of the class does not affect them.
+type Terms struct {
+	Idle        time.Duration `json:"idle,omitempty"`
+	Preemptible bool          `json:"preemptible,omitempty"`
+	HardOnly    bool          `json:"hard_only,omitempty"`
+	Destroy     bool          `json:"destroy,omitempty"`
+	Spread      bool          `json:"spread,omitempty"`
+}
+
+// Stats is how a lease has been used.
+type Stats struct {
+	PeakMiB int           `json:"peak_mib"`
+	Busy    time.Duration `json:"busy"`  // for how long it computed over half of the time
+	Tight   time.Duration `json:"tight"` // for how long it was within a tenth of its memory
+}
+
+// Holder is the process for whose life a lease lasts. Once it is attached, its descendants count too.
+type Holder struct {
+	proc.ID
+	Boot     string `json:"boot"`
+	Attached bool   `json:"attached,omitempty"`
+	Cgroup   string `json:"cgroup,omitempty"`
+}
+
+// End is why a lease is ending.
+type End struct {
+	Reason EndReason `json:"reason"`
+	Detail string    `json:"detail"`
+	At     time.Time `json:"at"`
+}
+
+// EndReason is the one word for why a lease ended.
+type EndReason string
+
+// The reasons for a lease's end.
+const (
+	Released  EndReason = "released"
+	Expired   EndReason = "expired"
+	Abandoned EndReason = "abandoned"
+	Finished  EndReason = "finished"
+	Idle      EndReason = "idle"
+	Preempted EndReason = "preempted"
+)
+
+// IsReclaim reports whether the daemon took the lease back by its own decision.
+func (r EndReason) IsReclaim() bool { return r == Expired || r == Idle || r == Preempted }
+
+// Allocation is one share of a lease, and where it is.
+type Allocation struct {
+	Card           string    `json:"card"` // a UUID; empty while the allocation needs a new place
+	Isolation      Isolation `json:"isolation"`
+	Instance       int       `json:"instance,omitempty"` // the serial of its GPU instance; 0 when it is on the card itself
+	ComputeIndex   int       `json:"unit,omitempty"`     // an index into that instance's Computes
+	Profile        string    `json:"profile,omitempty"`
+	Device         string    `json:"device"` // the UUID that CUDA is given
+	MemoryMiB      int       `json:"memory_mib"`
+	Fraction       float64   `json:"fraction"`
+	ComputePercent int       `json:"compute_percent,omitempty"`
+	EnforcedBy     Enforcer  `json:"enforced_by"`
+	OverheadMiB    int       `json:"overhead_mib,omitempty"` // set aside in addition to MemoryMiB
+
+	// The map and the slices below are replaced, never changed in place, so copies may share them.
+	Env   map[string]string `json:"env,omitempty"`
+	Nodes []gpu.Node        `json:"nodes,omitempty"`
+	Gated bool              `json:"gated,omitempty"` // only the lease's owner can open its instance
+
+	// PriorProcesses were on the card before the lease was granted, so they are never the lease's.
+	PriorProcesses []proc.ID `json:"bystanders,omitempty"`
+}
+
+// FootprintMiB returns how much of its device's memory the allocation takes from others.
+func (a *Allocation) FootprintMiB() int { return a.MemoryMiB + a.OverheadMiB }

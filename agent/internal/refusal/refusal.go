@@ -1,0 +1,55 @@
+// Package refusal defines how the daemon says no.
+package refusal
+
+import "fmt"
+
+// Reason is the machine-readable cause of a refusal. These words are part of the API.
+type Reason string
+
+// The reasons for a refusal.
+const (
+	Invalid          Reason = "INVALID_REQUEST"
+	NoRoom           Reason = "NO_ROOM"
+	CardInUse        Reason = "CARD_IN_USE"
+	NotReady         Reason = "DRIVER_INSTALLING"
+	CannotInstall    Reason = "CANNOT_INSTALL"
+	NeverFits        Reason = "NEVER_FITS"
+	NoGPU            Reason = "NO_GPU"
+	ResetRequired    Reason = "RESET_REQUIRED"
+	TTLTooLong       Reason = "TTL_TOO_LONG"
+	NoMemoryFigure   Reason = "NO_MEMORY_FIGURE"
+	FractionTooLarge Reason = "FRACTION_TOO_LARGE"
+	ClassForbids     Reason = "CLASS_FORBIDS"
+	CapReached       Reason = "CAP_REACHED"
+	TooMany          Reason = "TOO_MANY_REQUESTS"
+	TooSlow          Reason = "TOO_SLOW"
+	NotAllowed       Reason = "NOT_ALLOWED"
+	NotOwner         Reason = "NOT_OWNER"
+	NotFound         Reason = "NOT_FOUND"
+	Ended            Reason = "LEASE_ENDED"
+	Hardware         Reason = "HARDWARE_ERROR"
+	Storage          Reason = "STORAGE_ERROR"
+)
+
+// Error is a refusal. The first line of its message says what happened, and any others say what to do next.
+type Error struct {
+	Reason  Reason
+	Message string
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// New returns a refusal with a formatted message.
+func New(reason Reason, format string, args ...any) *Error {
+	return &Error{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// NoSuchLease is the answer to a call about a lease that is not known.
+func NoSuchLease(id string) *Error {
+	return New(NotFound, "there is no lease %q; `fracgpuctl leases` lists them", id)
+}
+
+// CannotStore is the answer to a call whose result cannot be stored.
+func CannotStore(err error) *Error {
+	return New(Storage, "fracgpud cannot write its state (%v); free some space on its disk and try again", err)
+}
