@@ -1,0 +1,155 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/fracgpu/fracgpu/agent/internal/place"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/agent/internal/refusal"
+	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/share"
+)
+
+// NoCards refuses a request on a host that has no card, for the given reason.
+func NoCards(problem Warning) *refusal.Error {
+	if problem.Code == DriverInstalling {
+		return refusal.New(refusal.NotReady, "no GPU yet: %s\nfollow it with `fracgpuctl driver status --wait`", problem.Message)
+	}
+	return refusal.New(refusal.NoGPU, "this host has no GPU to lease: %s", cmp.Or(problem.Message, "the driver lists none"))
+}
+
+// NoPlace says why the request fits on none of the cards, and whether it ever could.
+func NoPlace(cards place.Cards, r place.Request) *refusal.Error {
+	if !slices.ContainsFunc(cards, r.Selects) {
+		var models findings
+		for _, c := range cards {
+			models.add(c, "is "+c.Model)
+		}
+		return refusal.New(refusal.NeverFits, "no card matches %q: %s", strings.TrimSpace(r.GPU+" "+r.Model), models)
+	}
+	what := r.Share.Describe()
+	if times := r.Count * r.Replicas; times > 1 {
+		what = fmt.Sprintf("%d x %s", times, what)
+	}
+	atBest := cards.AtBest()
+	tooEarlyToTell := slices.ContainsFunc(cards, func(c *place.Card) bool { return mayYetServe(c, r) })
+	if !tooEarlyToTell && !atBest.Fit(r) {
+		return refusal.New(refusal.NeverFits, "%s can never fit on this host: %s", what, whyNever(atBest, r))
+	}
+	reason, why := whyNotNow(cards, atBest, r)
+	if reason != refusal.NoRoom {
+		return refusal.New(reason, "cannot lease %s: %s", what, why)
+	}
+	return refusal.New(refusal.NoRoom, "no room for %s: %s", what, why)
+}
+
+// mayYetServe reports whether too little is known of the card to say that the request never fits on it.
+func mayYetServe(c *place.Card, r place.Request) bool {
+	if !r.Selects(c) {
+		return false
+	}
+	if !c.Polled {
+		return true
+	}
+	return c.HidesProfiles() && !c.Config.HandsOff && slices.Contains(r.Isolations(), record.MIG) && c.Forbids(record.MIG) == nil
+}
+
+func whyNever(atBest place.Cards, r place.Request) findings {
+	var found findings
+	for _, c := range atBest {
+		if !r.Selects(c) {
+			continue
+		}
+		if count := c.Count(r); count > 0 {
+			found.add(c, fmt.Sprintf("can hold only %d", count))
+			continue
+		}
+		var texts []string
+		for _, isolation := range r.Isolations() {
+			_, obstacle := c.Offers(isolation, r)
+			if obstacle == nil {
+				continue
+			}
+			if text := Obstacle(c, r, obstacle); !slices.Contains(texts, text) {
+				texts = append(texts, text)
+			}
+		}
+		found.add(c, strings.Join(texts, ", and "))
+	}
+	return found
+}
+
+// whyNotNow asks each card that could serve the request if it were empty. When all give the same reason, that is the refusal's.
+func whyNotNow(cards, atBest place.Cards, r place.Request) (refusal.Reason, findings) {
+	var found findings
+	var reasons []refusal.Reason
+	for i, c := range cards {
+		for _, isolation := range r.Isolations() {
+			couldServe, _ := atBest[i].Offers(isolation, r)
+			if !couldServe && !mayYetServe(c, r) {
+				continue
+			}
+			if _, obstacle := c.Offers(isolation, r); obstacle != nil {
+				found.add(c, Obstacle(c, r, obstacle))
+				reasons = append(reasons, reasonOf(obstacle))
+			} else {
+				found.add(c, fmt.Sprintf("has room for %d", c.Count(r)))
+				reasons = append(reasons, refusal.NoRoom)
+			}
+			break
+		}
+	}
+	reasons = slices.Compact(reasons)
+	if len(reasons) == 1 {
+		return reasons[0], found
+	}
+	return refusal.NoRoom, found
+}
+
+// WhatFits names the shares that the request's owner could lease instead, largest first.
+func WhatFits(cards place.Cards, r place.Request) []string {
+	r = r.Single()
+	r.ComputePercent = 0
+	r.Isolation = record.Any
+	var names []string
+	r.Share = share.Share{Cards: 1}
+	if cards.Fit(r) {
+		names = append(names, r.Share.String())
+	}
+	for _, profile := range plainProfiles(cards) {
+		r.Share = share.Share{Profile: profile.Name}
+		if cards.Fit(r) {
+			names = append(names, r.Share.String())
+		}
+	}
+	largest := 0
+	for _, c := range cards {
+		// An empty card that can do MIG is better offered by its profiles.
+		if len(c.Allocations) > 0 || c.Forbids(record.MIG) != nil {
+			largest = max(largest, c.LargestSoftShare(r))
+		}
+	}
+	if largest > 0 {
+		names = append(names, share.FormatSize(largest))
+	}
+	return names
+}
+
+// plainProfiles returns the cards' profiles without variants such as +me, each once, largest first.
+func plainProfiles(cards place.Cards) gpu.Profiles {
+	var profiles gpu.Profiles
+	for _, c := range cards {
+		for _, profile := range c.State.Profiles {
+			if _, listed := profiles.ByName(profile.Name); !listed && profile.Name.Suffix == "" {
+				profiles = append(profiles, profile)
+			}
+		}
+	}
+	slices.SortStableFunc(profiles, func(a, b gpu.Profile) int {
+		return cmp.Or(cmp.Compare(b.Name.GB, a.Name.GB), cmp.Compare(b.Name.Slices, a.Name.Slices))
+	})
+	return profiles
+}

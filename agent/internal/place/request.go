@@ -1,0 +1,87 @@
+package place
+
+import (
+	"math"
+	"slices"
+
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+)
+
+// Request is what is to be placed.
+type Request struct {
+	record.Spec
+	Replicas    int // how many leases of the Spec, all or none
+	Owner       int
+	Private     bool   // no other lease may be in its instance
+	SpreadGroup string // leases of one group should be on different cards
+
+	// FailuresSince is the number of the first failure that counts against the request.
+	// An older one does not, so a new request makes the card try again.
+	FailuresSince uint64
+
+	Avoid []string // UUIDs of cards
+	only  record.Isolation
+}
+
+const (
+	// AnyOwner is the owner of a request that only asks what the cards could give to someone.
+	AnyOwner = -1
+	// NoFailures is the FailuresSince of a request against which no failure counts.
+	NoFailures = math.MaxUint64
+)
+
+// Selects reports whether the request allows the card.
+func (r Request) Selects(c *Card) bool {
+	if r.GPU != "" && !c.Is(r.GPU) {
+		return false
+	}
+	if r.Model != "" && !c.IsModel(r.Model) {
+		return false
+	}
+	return !slices.Contains(r.Avoid, c.UUID)
+}
+
+// Allocations returns how many allocations the request needs in all.
+func (r Request) Allocations() int { return r.allocationsPerLease() * r.Replicas }
+
+func (r Request) allocationsPerLease() int { return r.Count * max(r.Share.Cards, 1) }
+
+// Single returns a request for just one of the allocations.
+func (r Request) Single() Request {
+	r.Replicas = 1
+	r.Count = 1
+	r.Share.Cards = min(r.Share.Cards, 1)
+	return r
+}
+
+// Only returns the request narrowed to one of its Isolations.
+func (r Request) Only(isolation record.Isolation) Request {
+	r.only = isolation
+	return r
+}
+
+// preferred puts a share with hardware around it before a soft one.
+var preferred = []record.Isolation{record.MIG, record.Whole, record.MPS, record.Timeslice}
+
+// IsPreferred reports whether the first isolation is better than the second.
+func IsPreferred(a, b record.Isolation) bool {
+	return slices.Index(preferred, a) < slices.Index(preferred, b)
+}
+
+// Isolations returns the kinds of share that would satisfy the request, best first.
+func (r Request) Isolations() []record.Isolation {
+	switch {
+	case r.only != "":
+		return []record.Isolation{r.only}
+	case r.Share.Cards > 0:
+		return []record.Isolation{record.Whole}
+	case r.Share.IsProfile():
+		return []record.Isolation{record.MIG}
+	case r.Isolation == record.Any:
+		return preferred
+	case r.Isolation == record.Hard:
+		return []record.Isolation{record.MIG, record.Whole}
+	default:
+		return []record.Isolation{r.Isolation}
+	}
+}
