@@ -1,0 +1,170 @@
+package policy
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/fracgpu/fracgpu/agent/internal/config"
+	"github.com/fracgpu/fracgpu/agent/internal/explain"
+	"github.com/fracgpu/fracgpu/agent/internal/place"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/agent/internal/refusal"
+	"github.com/fracgpu/fracgpu/internal/share"
+)
+
+// Request is what a caller asks for.
+type Request struct {
+	Caller    Caller
+	Spec      record.Spec
+	Replicas  int           // how many leases, all or none; 0 means 1
+	TTL       time.Duration // 0 means the default
+	NoExpiry  bool
+	Bound     bool // the lease lasts as long as the caller's process
+	Name      string
+	RequestID string
+	Class     string
+	Team      string
+	Idle      time.Duration
+	Wait      bool
+	WaitFor   time.Duration // 0 means for as long as it takes
+	DryRun    bool
+}
+
+// Leases returns how many leases the request is for.
+func (r Request) Leases() int { return max(r.Replicas, 1) }
+
+// Draft returns the lease that the request would get, without an id or a place, or the first rule that forbids it.
+func Draft(settings *config.Config, r Request) (record.Lease, *refusal.Error) {
+	className := cmp.Or(r.Class, config.DefaultClass)
+	team, notInTeam := teamFor(settings, r)
+	// These checks do not depend on each other. Their order only decides which refusal is given.
+	refused := cmp.Or(
+		r.Caller.checkMayLease(settings),
+		checkClass(settings, className, r),
+		checkShare(settings, r.Spec),
+		checkLifetime(settings, r),
+		notInTeam,
+		CheckTTL(settings, className, r.TTL),
+	)
+	if refused != nil {
+		return record.Lease{}, refused
+	}
+	class := settings.Policy.Classes[config.Name(className)]
+	lease := record.Lease{
+		Owner: r.Caller.User, Team: team, Name: r.Name, RequestID: r.RequestID, Class: className, Spec: r.Spec,
+		TTL: ttlFor(settings, className, r),
+		Terms: record.Terms{
+			Idle:        cmp.Or(r.Idle, class.Idle.Duration),
+			Preemptible: class.Preemptible,
+			HardOnly:    class.HardOnly,
+			Destroy:     class.Destroy,
+			Spread:      class.Spread,
+		},
+	}
+	if r.Bound {
+		lease.Holder.ID = r.Caller.Process
+	}
+	return lease, nil
+}
+
+// Placement returns what placement needs to know of one lease.
+func Placement(lease *record.Lease) place.Request {
+	r := place.Request{Spec: lease.Spec, Replicas: 1, Owner: lease.Owner.UID, Private: lease.Terms.Destroy, SpreadGroup: lease.SpreadGroup()}
+	if lease.Terms.HardOnly && r.Isolation == record.Any {
+		r.Isolation = record.Hard
+	}
+	return r
+}
+
+func checkClass(settings *config.Config, name string, r Request) *refusal.Error {
+	class, known := settings.Policy.Classes[config.Name(name)]
+	switch {
+	case !known:
+		return refusal.New(refusal.Invalid, "there is no class %q, only %s", name, explain.List(slices.Sorted(maps.Keys(settings.Policy.Classes))))
+	case !r.Caller.isAllowedBy(settings, class.Groups):
+		return refusal.New(refusal.NotAllowed, "class %s is for the groups %s\nchoose another --class, or ask an admin", name, explain.List(class.Groups))
+	case class.HardOnly && r.Spec.Isolation.IsSoft():
+		return refusal.New(refusal.ClassForbids, "class %s needs hard isolation, which %s does not give\nuse --isolation hard, or another --class", name, r.Spec.Isolation)
+	case class.NeverIdle && r.Idle > 0:
+		return refusal.New(refusal.ClassForbids, "class %s is never reclaimed as idle\ndrop --idle, or use another --class", name)
+	case class.Idle.Duration > 0 && r.Idle > class.Idle.Duration:
+		return refusal.New(refusal.ClassForbids, "class %s is reclaimed after %s idle at the latest\nask for less, or use another --class", name, class.Idle)
+	}
+	return nil
+}
+
+func checkShare(settings *config.Config, spec record.Spec) *refusal.Error {
+	most := settings.Policy.MaxFraction
+	namesNoKind := spec.Isolation == record.Any || spec.Isolation == record.Hard
+	switch {
+	case spec.Share == share.Share{}:
+		return refusal.New(refusal.NoMemoryFigure,
+			"every share needs a memory figure, or its neighbours could not be protected\nadd a size such as 4GiB, or a fraction such as 0.25")
+	case spec.Share.Fraction > most:
+		return refusal.New(refusal.FractionTooLarge,
+			"%s is above max_fraction, %.4g: it is nearly a whole card\nask for whole, or for %.4[2]g or less", spec.Share.Describe(), most)
+	case spec.Share.Cards > 0 && !namesNoKind:
+		return refusal.New(refusal.Invalid, "a whole card is not shared through %s; drop --isolation, or ask for a fraction or a size", spec.Isolation)
+	case spec.Share.IsProfile() && spec.Isolation.IsSoft():
+		return refusal.New(refusal.Invalid, "%s is a MIG profile; for %s ask for a fraction or a size", spec.Share, spec.Isolation)
+	}
+	return nil
+}
+
+func checkLifetime(settings *config.Config, r Request) *refusal.Error {
+	switch {
+	case r.NoExpiry && r.TTL > 0:
+		return refusal.New(refusal.Invalid, "a lease has a ttl or no expiry, not both")
+	case r.NoExpiry && !r.Caller.IsAdmin(settings):
+		return r.Caller.CheckAdmin(settings, "hold a lease with no expiry")
+	case r.Bound:
+		return r.Caller.CheckVisible()
+	}
+	return nil
+}
+
+func teamFor(settings *config.Config, r Request) (string, *refusal.Error) {
+	own := settings.Policy.TeamsOf(r.Caller.Groups)
+	_, exists := settings.Policy.Teams[config.Name(r.Team)]
+	switch {
+	case r.Team == "" && len(own) > 0:
+		return string(own[0]), nil
+	case r.Team == "" || slices.Contains(own, config.Name(r.Team)) || (exists && r.Caller.Operator):
+		return r.Team, nil
+	}
+	return "", refusal.New(refusal.NotAllowed, "%s is not in team %q; teams come from Unix groups\nyour teams: %s", r.Caller.Name, r.Team, explain.List(own))
+}
+
+// ttlFor returns how long the request's lease lasts, or 0 if it does not expire.
+func ttlFor(settings *config.Config, className string, r Request) time.Duration {
+	class := settings.Policy.Classes[config.Name(className)]
+	var usual time.Duration
+	switch {
+	case r.NoExpiry:
+		return 0
+	case r.TTL > 0:
+		return r.TTL
+	case r.Bound:
+		usual = cmp.Or(class.TTL.Duration, class.MaxTTL.Duration) // it ends with its command, so only its class limits it
+	default:
+		usual = cmp.Or(class.TTL.Duration, settings.Policy.DefaultTTL.Duration)
+	}
+	return min(usual, MaxTTL(settings, className))
+}
+
+// MaxTTL returns the longest ttl that a lease of the class may have.
+func MaxTTL(settings *config.Config, class string) time.Duration {
+	return cmp.Or(settings.Policy.Classes[config.Name(class)].MaxTTL.Duration, settings.Policy.MaxTTL.Duration)
+}
+
+// CheckTTL refuses a ttl that is too long for the class.
+func CheckTTL(settings *config.Config, class string, ttl time.Duration) *refusal.Error {
+	limit := MaxTTL(settings, class)
+	if ttl <= limit {
+		return nil
+	}
+	return refusal.New(refusal.TTLTooLong, "a hold of %s is longer than max_ttl, %s\nask for --ttl %[2]s or less, and renew it",
+		share.FormatDuration(ttl), share.FormatDuration(limit))
+}
