@@ -1,0 +1,81 @@
+package card
+
+import (
+	"slices"
+	"time"
+
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/internal/gpu"
+)
+
+// SetSample notes the card's latest measurements.
+func (c *Card) SetSample(now time.Time, sample gpu.Sample) {
+	wasUnhealthy := c.UnhealthyReason()
+	c.sample = sample
+	c.sampledAt = now
+	c.announceHealth(wasUnhealthy)
+}
+
+// Sample returns the card's measurements, or none when it has stopped giving them.
+func (c *Card) Sample(now time.Time) (sample gpu.Sample, current bool) {
+	const lateness = 3 * time.Second
+	if !c.Answers() || now.Sub(c.sampledAt) > c.settings.Config.Metrics.Interval.Duration+lateness {
+		return gpu.Sample{}, false
+	}
+	return c.sample, true
+}
+
+// Activity returns the part of the time that the allocation's own processes computed, where that can be told from its neighbours'.
+func (a *Allocation) Activity(now time.Time) (part float64, measured bool) {
+	if a.On == nil {
+		return 0, false
+	}
+	sample, _ := a.On.Sample(now)
+	switch {
+	case a.Isolation == record.Whole:
+		percent, measured := sample.Card[gpu.FieldUtilization]
+		return percent / 100, measured
+	case a.Instance != 0:
+		return a.activityOfInstance(sample)
+	default:
+		return a.activityOfProcesses(sample)
+	}
+}
+
+func (a *Allocation) activityOfInstance(sample gpu.Sample) (part float64, measured bool) {
+	if slices.ContainsFunc(a.On.Allocations, func(other *Allocation) bool { return other != a && other.Instance == a.Instance }) {
+		return 0, false
+	}
+	for _, seen := range a.On.State.Instances {
+		if slices.ContainsFunc(seen.Computes, func(compute gpu.Compute) bool { return compute.UUID == a.Device }) {
+			part, measured = sample.Instances[seen.ID][gpu.FieldEngineActive]
+			return part, measured
+		}
+	}
+	return 0, false
+}
+
+func (a *Allocation) activityOfProcesses(sample gpu.Sample) (part float64, measured bool) {
+	for pid := range sample.Processes {
+		// A driver may book its MPS clients' work to their server, which is no process that we list.
+		if a.Isolation == record.MPS && !slices.ContainsFunc(a.On.State.Processes, func(p gpu.Process) bool { return p.PID == pid }) {
+			return 0, false
+		}
+	}
+	for _, process := range a.Processes {
+		part += sample.Processes[process.PID]
+	}
+	return min(part, 1), sample.Processes != nil
+}
+
+// IsIdle reports whether the allocation is known not to be in use. Any doubt counts as use.
+func (a *Allocation) IsIdle(now time.Time) bool {
+	if a.On == nil || !a.On.Answers() || !a.IsReady() {
+		return false
+	}
+	if len(a.Processes) == 0 {
+		return true
+	}
+	part, measured := a.Activity(now)
+	return measured && part == 0 && a.On.sampledAt.After(a.joinedAt)
+}

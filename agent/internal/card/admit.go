@@ -1,0 +1,144 @@
+package card
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/fracgpu/fracgpu/agent/internal/config"
+	"github.com/fracgpu/fracgpu/agent/internal/order"
+	"github.com/fracgpu/fracgpu/agent/internal/place"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/agent/internal/refusal"
+	"github.com/fracgpu/fracgpu/internal/gpu"
+)
+
+// forWorker returns what the card's worker needs to know of the allocation.
+func (a *Allocation) forWorker() order.Allocation {
+	told := order.Allocation{Lease: a.Lease.ID, Index: a.Index, UID: a.Lease.Owner.UID, Isolation: a.Isolation, Device: a.CurrentDevice()}
+	if a.Isolation.IsSoft() {
+		told.MemoryMiB = a.MemoryMiB
+		told.OverheadMiB = a.OverheadMiB
+		told.ComputePercent = a.ComputePercent
+		told.Cgroup = a.Lease.Holder.Cgroup
+		// The guarantee is taken back as the lease ends, while its cgroup is still there.
+		told.Guaranteed = told.Cgroup != "" && !a.Lease.IsEnding() && !a.On.settings.Config.Timeslice.Oversubscribe
+	}
+	return told
+}
+
+// AwaitsWorker reports whether the card's worker could apply a change to the allocation, and has not yet.
+func (a *Allocation) AwaitsWorker() bool {
+	if a.On == nil || !a.On.Answers() || a.CurrentDevice() == "" {
+		return false
+	}
+	return a.On.admitted == nil || !slices.Contains(a.On.admitted.Allocations, a.forWorker())
+}
+
+// nextAdmit returns the Admit that the card needs, or nil.
+func (c *Card) nextAdmit(at Moment) order.Order {
+	configured := c.settings.Config
+	admit := order.Admit{HandsOff: configured.HandsOff, PrivateShm: configured.MPS.PrivateShm, StandingMPS: c.wantsStandingMPS()}
+	t, troubled := c.troubles[order.KindAdmit]
+	unfinished := troubled || c.State.NeedsAdmit || c.mpsProblem() != ""
+	for _, a := range c.Allocations {
+		if a.CurrentDevice() != "" {
+			admit.Allocations = append(admit.Allocations, a.forWorker())
+			unfinished = unfinished || !a.admitted
+		}
+	}
+	last := c.admitted
+	changed := last == nil || last.HandsOff != admit.HandsOff || last.StandingMPS != admit.StandingMPS ||
+		!slices.Equal(last.Allocations, admit.Allocations)
+	if changed || (unfinished && t.isDue(at.Now)) {
+		return admit
+	}
+	return nil
+}
+
+// wantsStandingMPS reports whether MPS should run on the card even with no lease.
+func (c *Card) wantsStandingMPS() bool {
+	if c.settings.Mode != config.ModeMPS || c.Drained || c.resetting || c.State.MIG || c.whyNoMPS() != "" {
+		return false
+	}
+	return !slices.ContainsFunc(c.Allocations, func(a *Allocation) bool { return a.Isolation != record.MPS || a.Instance != 0 })
+}
+
+func (c *Card) mpsProblem() string {
+	for _, device := range slices.Sorted(maps.Keys(c.State.MPS)) {
+		if problem := c.State.MPS[device].Problem; problem != "" {
+			return problem
+		}
+	}
+	return ""
+}
+
+// announceMPS tells the owners when their MPS has failed, and when it is back.
+func (c *Card) announceMPS(before map[string]gpu.MPS) {
+	for _, a := range c.Allocations {
+		if a.Isolation != record.MPS || !a.Lease.IsGranted() {
+			continue
+		}
+		was := before[a.Device].Problem
+		is := c.State.MPS[a.Device].Problem
+		if was == "" && is != "" {
+			message := fmt.Sprintf("MPS on GPU %d %s, and its clients have lost their work", c.Facts.Index, is)
+			c.news.Events = append(c.news.Events, Event{Kind: record.EventMPSFailed, Lease: a.Lease, Message: message})
+		}
+		if was != "" && is == "" {
+			message := fmt.Sprintf("MPS on GPU %d is back; start your processes again", c.Facts.Index)
+			c.news.Events = append(c.news.Events, Event{Kind: record.EventMPSRestored, Lease: a.Lease, Message: message})
+		}
+	}
+}
+
+func (c *Card) finishAdmit(at Moment, admit order.Admit, result order.Result) {
+	c.admitted = &admit
+	c.caveat = ""
+	c.State.NeedsAdmit = false
+	err := result.Err
+	failedKind := record.MPS // only MPS fails as a whole
+	for _, a := range c.Allocations {
+		i := slices.Index(admit.Allocations, a.forWorker())
+		if i < 0 {
+			continue
+		}
+		admission := order.Admission{Err: result.Err}
+		if i < len(result.Admissions) {
+			admission = result.Admissions[i]
+		}
+		if admission.Caveat != nil {
+			c.caveat = fmt.Sprintf("protects a share less than it should (%v)", admission.Caveat)
+		}
+		if admission.Err == nil {
+			a.admit(admission)
+			continue
+		}
+		err = admission.Err
+		failedKind = a.Isolation
+		if !a.Lease.IsGranted() {
+			c.news.Setbacks = append(c.news.Setbacks, Setback{Lease: a.Lease})
+		}
+	}
+	if problem := c.mpsProblem(); err == nil && problem != "" {
+		err = fmt.Errorf("MPS %s", problem) // a restart that does not last must not be tried in a tight loop
+	}
+	if err == nil {
+		delete(c.troubles, order.KindAdmit)
+		return
+	}
+	message := fmt.Sprintf("failed to prepare a share (%v)", err)
+	c.noteFailure(at, place.Failure{Step: order.KindAdmit, Isolation: failedKind, Reason: refusal.Hardware, Message: message})
+}
+
+func (a *Allocation) admit(admission order.Admission) {
+	a.admitted = true
+	a.Device = a.CurrentDevice()
+	a.Env = admission.Env
+	a.Nodes = admission.Nodes
+	a.Gated = admission.Gated
+	a.EnforcedBy = a.Isolation.Enforcer()
+	if admission.DriverLimit {
+		a.EnforcedBy = record.ByDriver
+	}
+}

@@ -1,0 +1,114 @@
+package card
+
+import (
+	"slices"
+	"time"
+
+	"github.com/fracgpu/fracgpu/agent/internal/lease"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/internal/gpu"
+)
+
+// Allocation is one share of a lease, with what is known of it on its card.
+type Allocation struct {
+	record.Allocation
+	Lease     *lease.Lease
+	Index     int   // among the lease's allocations
+	On        *Card // nil while it has no place
+	Processes []gpu.Process
+
+	admitted bool      // the card's worker has let it in
+	joinedAt time.Time // when it last gained a process
+}
+
+// Add puts an allocation on the card.
+func (c *Card) Add(a *Allocation) {
+	a.On = c
+	c.Allocations = append(c.Allocations, a)
+}
+
+// Unplace takes the allocation off its card, if it has one.
+func (a *Allocation) Unplace() {
+	if a.On != nil {
+		a.On.Allocations = slices.DeleteFunc(a.On.Allocations, func(other *Allocation) bool { return other == a })
+	}
+	a.On = nil
+	a.admitted = false
+	a.Processes = nil
+	a.Card = ""
+	a.Instance = 0
+	a.ComputeIndex = 0
+	a.Gated = false
+}
+
+// CurrentDevice returns the UUID of the allocation's device, or "" while the card does not have that shape.
+// After a reboot it differs from Device until the allocation has been admitted again.
+func (a *Allocation) CurrentDevice() string {
+	c := a.On
+	switch {
+	case c == nil || !c.IsPolled():
+		return ""
+	case a.Instance != 0:
+		return c.Instances.Find(a.Instance).Computes[a.ComputeIndex].UUID
+	case c.State.MIG:
+		return ""
+	default:
+		return c.UUID
+	}
+}
+
+// IsReady reports whether the allocation's device exists and can be used by its lease.
+func (a *Allocation) IsReady() bool { return a.admitted && a.CurrentDevice() != "" }
+
+// IsLost reports whether the device that the lease's owner was given is known to be gone.
+func (a *Allocation) IsLost() bool {
+	if a.On == nil {
+		return true
+	}
+	current := a.CurrentDevice()
+	return a.On.IsPolled() && (current == "" || current != a.Device)
+}
+
+// IsHealthy reports whether neither the allocation's card nor its instance has a fault.
+func (a *Allocation) IsHealthy() bool {
+	if a.On == nil || a.On.UnhealthyReason() != "" {
+		return false
+	}
+	in := a.On.Instances.Find(a.Instance)
+	return in == nil || !in.Fault.IsSet()
+}
+
+// CurrentEnforcer returns what holds the allocation to its memory now.
+func (a *Allocation) CurrentEnforcer() record.Enforcer {
+	if a.EnforcedBy == record.ByMPS && a.On != nil && a.On.State.MPS[a.Device].Problem != "" {
+		return record.ByWatchdog // a process that cannot reach MPS runs without it
+	}
+	return a.EnforcedBy
+}
+
+// isAllocated reports whether the instance has an allocation. Serial 0 stands for the card itself.
+func (c *Card) isAllocated(serial int) bool {
+	return slices.ContainsFunc(c.Allocations, func(a *Allocation) bool { return a.Instance == serial })
+}
+
+func (c *Card) hasGrantedLease() bool {
+	return slices.ContainsFunc(c.Allocations, func(a *Allocation) bool { return a.Lease.IsGranted() })
+}
+
+// unplaceFrom takes the allocations off an instance, so that they are placed again. Serial 0 stands for the card itself.
+func (c *Card) unplaceFrom(serial int) {
+	for _, a := range slices.Clone(c.Allocations) {
+		if a.Instance == serial {
+			a.Unplace()
+		}
+	}
+}
+
+// unplaceFromMissingComputes is for an instance in which the daemon may not create anything.
+func (c *Card) unplaceFromMissingComputes(in *record.Instance) {
+	for _, a := range slices.Clone(c.Allocations) {
+		if a.Instance == in.Serial && in.Computes[a.ComputeIndex].UUID == "" {
+			a.Unplace()
+		}
+	}
+}

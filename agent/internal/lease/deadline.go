@@ -1,0 +1,78 @@
+package lease
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/internal/share"
+)
+
+// Due is what a deadline calls for: a warning, the lease's end, or with neither set, nothing.
+type Due struct {
+	Warning record.EventKind
+	End     record.EndReason
+	Message string
+}
+
+// CheckExpiry warns of the lease's expiry, and later ends it. The warning comes that long before, or at half of a short ttl.
+func (l *Lease) CheckExpiry(now time.Time, warnBefore time.Duration, hasProcesses bool) Due {
+	notice := min(warnBefore, l.TTL/2)
+	if l.Expires.IsZero() || now.Before(l.Expires.Add(-notice)) {
+		return Due{}
+	}
+	overdue := !now.Before(l.Expires)
+	if overdue && (l.Warned || notice == 0 || !hasProcesses) {
+		return Due{End: record.Expired, Message: "expired after " + share.FormatDuration(l.TTL)}
+	}
+	if l.Warned {
+		return Due{}
+	}
+	if overdue {
+		l.Expires = now.Add(notice) // the daemon was down, and running work is owed its warning
+	}
+	l.Warned = true
+	return Due{
+		Warning: record.EventExpiring,
+		Message: fmt.Sprintf("expires in %s; keep it with `fracgpuctl renew %s`", share.FormatDuration(l.Expires.Sub(now)), l.ID),
+	}
+}
+
+// CheckIdle warns of a lease that has not been active for most of its idle time, and later ends it.
+func (l *Lease) CheckIdle(now time.Time, warnBefore time.Duration, active bool) Due {
+	limit := l.Terms.Idle
+	if limit == 0 {
+		return Due{}
+	}
+	if active || l.activeAt.IsZero() {
+		l.activeAt = now
+		l.idleWarned = false
+	}
+	notice := min(warnBefore, limit/2)
+	idleFor := now.Sub(l.activeAt)
+	switch {
+	case l.idleWarned && idleFor >= limit:
+		return Due{End: record.Idle, Message: "reclaimed after " + share.FormatDuration(limit) + " idle"}
+	case !l.idleWarned && idleFor >= limit-notice:
+		l.idleWarned = true
+		l.activeAt = now.Add(notice - limit) // however late the warning is, its owner gets the full time to act on it
+		return Due{
+			Warning: record.EventIdleWarning,
+			Message: fmt.Sprintf("it is idle, and is reclaimed in %s unless it is used", share.FormatDuration(notice)),
+		}
+	default:
+		return Due{}
+	}
+}
+
+// Notice returns what the owner of an active lease should know, or "".
+func (l *Lease) Notice() string {
+	switch {
+	case l.idleWarned:
+		return "idle, and reclaimed soon"
+	case l.Warned:
+		return "expires soon"
+	default:
+		return l.Note
+	}
+}

@@ -1,0 +1,47 @@
+package lease
+
+import (
+	"time"
+
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+)
+
+// statsInterval is how often a lease's statistics go into its record. More often would wear the disk.
+const statsInterval = 5 * time.Minute
+
+// Usage is how a lease's shares are being used at one moment.
+type Usage struct {
+	memoryMiB int // of the fullest share
+	busy      bool
+	tight     bool
+}
+
+// Add counts one share. Its activity is the part of the time that it computes.
+func (u *Usage) Add(usedMiB, limitMiB int, activity float64) {
+	u.memoryMiB = max(u.memoryMiB, usedMiB)
+	u.busy = u.busy || activity > 0.5
+	u.tight = u.tight || usedMiB*10 >= limitMiB*9
+}
+
+// Measure takes the usage as that of the time since the last call, up to a minute.
+func (l *Lease) Measure(now time.Time, usage Usage) {
+	var elapsed time.Duration
+	if !l.statsAt.IsZero() {
+		elapsed = min(now.Sub(l.statsAt), time.Minute)
+	}
+	l.statsAt = now
+	l.stats.PeakMiB = max(l.stats.PeakMiB, usage.memoryMiB)
+	if usage.busy {
+		l.stats.Busy += elapsed
+	}
+	if usage.tight {
+		l.stats.Tight += elapsed
+	}
+	if l.stats != l.Stats && now.Sub(l.statsSavedAt) >= statsInterval {
+		l.Stats = l.stats
+		l.statsSavedAt = now
+	}
+}
+
+// Measured returns the latest statistics, and the time that they cover.
+func (l *Lease) Measured() (record.Stats, time.Duration) { return l.stats, l.statsAt.Sub(l.Created) }
