@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/fracgpu/fracgpu/agent/internal/explain"
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/loop"
 	"github.com/fracgpu/fracgpu/agent/internal/worker"
@@ -34,14 +35,14 @@ type survey struct {
 	reported ledger.Host
 	silent   map[int]error // the cards that have not been heard from, and why
 	version  string
-	problem  ledger.Warning
+	problem  explain.Warning
 	counted  bool
 	overdue  bool
 }
 
 func (s *survey) run(ctx context.Context) {
 	s.update(func() {
-		s.silent, s.problem = map[int]error{}, hostWarning(ledger.SlowDriver, "the NVIDIA driver has not answered yet")
+		s.silent, s.problem = map[int]error{}, explain.HostWarning(explain.DriverSlow, "the NVIDIA driver has not answered yet")
 	})
 	patience := time.AfterFunc(surveyPatience, func() { s.update(func() { s.overdue = true }) })
 	defer patience.Stop()
@@ -91,7 +92,7 @@ func (s *survey) scanPCI() {
 
 func (s *survey) adopt(ctx context.Context, driver *worker.Driver, from, to int) {
 	s.update(func() {
-		s.counted, s.version, s.problem = true, driver.Version(), ledger.Warning{}
+		s.counted, s.version, s.problem = true, driver.Version(), explain.Warning{}
 		for index := from; index < to; index++ {
 			s.silent[index] = errSilent
 		}
@@ -126,7 +127,7 @@ func (s *survey) update(change func()) {
 	awaited := !s.counted
 	for _, index := range slices.Sorted(maps.Keys(s.silent)) {
 		awaited = awaited || errors.Is(s.silent[index], errSilent)
-		host.Problem = ledger.Warning{Code: "card_unhealthy", Message: fmt.Sprintf("GPU %d cannot be used: %v", index, s.silent[index]), GPU: index}
+		host.Problem = explain.Warning{Code: explain.CardUnhealthy, Message: fmt.Sprintf("GPU %d cannot be used: %v", index, s.silent[index]), GPU: index}
 	}
 	host.Surveyed = s.reported.Surveyed || s.overdue || !awaited
 	if host == s.reported {
@@ -142,18 +143,14 @@ func (s *survey) update(change func()) {
 	s.reported = host
 }
 
-func explainAbsence(err error) ledger.Warning {
+func explainAbsence(err error) explain.Warning {
 	switch {
 	case err == nil:
-		return hostWarning("no_gpu", "the NVIDIA driver is loaded but finds no GPU; cards are picked up when they appear")
+		return explain.HostWarning(explain.NoGPU, "the NVIDIA driver is loaded but finds no GPU; cards are picked up when they appear")
 	case errors.Is(err, gpu.ErrNoDriver):
-		return hostWarning("no_driver", "no NVIDIA driver is loaded; install one, and the cards are picked up without a restart")
+		return explain.HostWarning(explain.NoDriver, "no NVIDIA driver is loaded; install one, and the cards are picked up without a restart")
 	}
-	return hostWarning("no_driver", fmt.Sprintf("the NVIDIA driver does not work (%v)", err))
-}
-
-func hostWarning(code, message string) ledger.Warning {
-	return ledger.Warning{Code: code, Message: message, GPU: -1}
+	return explain.HostWarning(explain.NoDriver, fmt.Sprintf("the NVIDIA driver does not work (%v)", err))
 }
 
 func sleep(ctx context.Context, duration time.Duration) {

@@ -23,7 +23,7 @@ func NoCards(problem Warning) *refusal.Error {
 
 // NoPlace says why the request fits on none of the cards, and whether it ever could.
 func NoPlace(cards place.Cards, r place.Request) *refusal.Error {
-	if !slices.ContainsFunc(cards, r.Selects) {
+	if !slices.ContainsFunc(cards, func(c *place.Card) bool { return r.Selects(c.Card) }) {
 		var models findings
 		for _, c := range cards {
 			models.add(c, "is "+c.Model)
@@ -48,7 +48,7 @@ func NoPlace(cards place.Cards, r place.Request) *refusal.Error {
 
 // mayYetServe reports whether too little is known of the card to say that the request never fits on it.
 func mayYetServe(c *place.Card, r place.Request) bool {
-	if !r.Selects(c) {
+	if !r.Selects(c.Card) {
 		return false
 	}
 	if !c.Polled {
@@ -60,7 +60,7 @@ func mayYetServe(c *place.Card, r place.Request) bool {
 func whyNever(atBest place.Cards, r place.Request) findings {
 	var found findings
 	for _, c := range atBest {
-		if !r.Selects(c) {
+		if !r.Selects(c.Card) {
 			continue
 		}
 		if count := c.Count(r); count > 0 {

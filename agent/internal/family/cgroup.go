@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/proc"
 	"github.com/fracgpu/fracgpu/systemd"
 )
@@ -44,19 +44,19 @@ func (c Cgroups) Remove(lease string) {
 
 // Confine moves a process into a cgroup of the lease's own, and returns that cgroup's folder.
 // It returns "" on a host without cgroup v2.
-func (c Cgroups) Confine(ctx context.Context, lease ledger.LeaseView, process proc.ID) (string, error) {
+func (c Cgroups) Confine(ctx context.Context, held record.Lease, process proc.ID) (string, error) {
 	current, err := membershipOf(process)
 	if err != nil {
 		return "", err
 	}
 	manager := systemd.Manager{Root: c.Root}
 	if manager.Running() && current.mayLeave() {
-		return c.confineInScope(ctx, lease, process, current)
+		return c.confineInScope(ctx, held, process, current)
 	}
 	if !c.unified() {
 		return "", nil
 	}
-	return c.confineBelow(current.unified, lease.ID, process)
+	return c.confineBelow(current.unified, held.ID, process)
 }
 
 func (c Cgroups) mount() string { return filepath.Join(c.Root, "sys/fs/cgroup") }
@@ -66,9 +66,9 @@ func (c Cgroups) unified() bool {
 	return err == nil
 }
 
-func (c Cgroups) confineInScope(ctx context.Context, lease ledger.LeaseView, process proc.ID, from membership) (string, error) {
-	scope := systemd.Scope{Name: groupPrefix + lease.ID + ".scope", Description: "fracgpu lease " + lease.ID, Slice: from.slice(), PID: process.PID}
-	for _, node := range lease.Nodes() {
+func (c Cgroups) confineInScope(ctx context.Context, held record.Lease, process proc.ID, from membership) (string, error) {
+	scope := systemd.Scope{Name: groupPrefix + held.ID + ".scope", Description: "fracgpu lease " + held.ID, Slice: from.slice(), PID: process.PID}
+	for _, node := range held.Nodes() {
 		scope.Devices = append(scope.Devices, fmt.Sprintf("/dev/char/%d:%d", node.Major, node.Minor))
 	}
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)

@@ -7,7 +7,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/lease"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/proc"
 )
 
@@ -19,12 +20,12 @@ type Tracker struct {
 }
 
 type family struct {
-	holder  ledger.Holder
+	holder  record.Holder
 	members map[proc.ID]int // uid
 }
 
 // Scan returns the families that have changed. A thorough scan also walks the process tree where a cgroup makes that needless.
-func (t *Tracker) Scan(bindings map[string]ledger.Binding, thorough bool) []ledger.Family {
+func (t *Tracker) Scan(bindings map[string]lease.Binding, thorough bool) []lease.Family {
 	if t.families == nil {
 		t.families = map[string]*family{}
 	}
@@ -37,7 +38,7 @@ func (t *Tracker) Scan(bindings map[string]ledger.Binding, thorough bool) []ledg
 		return read
 	})
 	defer t.watch.Sweep()
-	var changed []ledger.Family
+	var changed []lease.Family
 	for _, binding := range bindings {
 		f := t.families[binding.Lease]
 		fresh := f == nil || f.holder != binding.Holder
@@ -53,7 +54,7 @@ func (t *Tracker) Scan(bindings map[string]ledger.Binding, thorough bool) []ledg
 	return changed
 }
 
-func (f *family) find(binding ledger.Binding, watch *proc.Watch, table func() proc.Table, thorough bool) map[proc.ID]int {
+func (f *family) find(binding lease.Binding, watch *proc.Watch, table func() proc.Table, thorough bool) map[proc.ID]int {
 	members, living := map[proc.ID]int{}, map[int]bool{}
 	add := func(id proc.ID) {
 		if uid, known := f.members[id]; known && watch.Alive(id) {
@@ -91,7 +92,7 @@ func (f *family) find(binding ledger.Binding, watch *proc.Watch, table func() pr
 	// Before the lease is ended: an orphan that was born between two scans still has the lease's key.
 	for _, siblings := range table() {
 		for _, process := range siblings {
-			if process.Start >= binding.Holder.Start && proc.Getenv(process.PID, ledger.KeyVariable) == binding.Key {
+			if process.Start >= binding.Holder.Start && proc.Getenv(process.PID, record.KeyVariable) == binding.Key {
 				add(process.ID)
 			}
 		}
@@ -99,11 +100,11 @@ func (f *family) find(binding ledger.Binding, watch *proc.Watch, table func() pr
 	return members
 }
 
-func (f *family) report(binding ledger.Binding) ledger.Family {
-	report := ledger.Family{Lease: binding.Lease, Holder: binding.Holder}
+func (f *family) report(binding lease.Binding) lease.Family {
+	report := lease.Family{Lease: binding.Lease, Holder: binding.Holder}
 	for id, uid := range f.members {
-		report.Members = append(report.Members, ledger.Member{ID: id, UID: uid})
+		report.Members = append(report.Members, lease.Member{ID: id, UID: uid})
 	}
-	slices.SortFunc(report.Members, func(a, b ledger.Member) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.PID, b.PID)) })
+	slices.SortFunc(report.Members, func(a, b lease.Member) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.PID, b.PID)) })
 	return report
 }

@@ -29,7 +29,7 @@ func crowdedWorld(b *testing.B, cards int, head string) *world {
 	}
 	w.apply(Host{Surveyed: true})
 	w.settle()
-	if leases, waiters := len(w.ledger.Leases()), len(w.ledger.Queue()); leases != 7*cards || waiters != 25*cards/2 {
+	if leases, waiters := len(w.ledger.Leases()), len(w.queue()); leases != 7*cards || waiters != 25*cards/2 {
 		b.Fatalf("%d leases and %d waiters", leases, waiters)
 	}
 	return w
@@ -40,7 +40,7 @@ func meanSeconds(worlds []*world, run func(*world)) float64 {
 	began := time.Now()
 	for _, w := range worlds {
 		run(w)
-		w.notices, w.history = nil, nil
+		w.events, w.history = nil, nil
 	}
 	return time.Since(began).Seconds() / float64(len(worlds))
 }
@@ -52,7 +52,7 @@ func BenchmarkQueueGrowth(b *testing.B) {
 	owed := func(w *world, share string) {
 		ask := w.askFor(share)
 		ask.Caller.Groups = []string{"owed"}
-		if w.apply(ask); !slices.ContainsFunc(w.ledger.leases, (*lease).ending) {
+		if w.apply(ask); !slices.ContainsFunc(w.ledger.entries, (*entry).IsEnding) {
 			b.Fatal("nothing was preempted")
 		}
 	}
@@ -91,7 +91,7 @@ func BenchmarkQueueGrowth(b *testing.B) {
 			}
 			b.ReportMetric(median(ratios), "x")
 			b.ReportMetric(1000*median(times), "large-ms")
-			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(0, "ns/step")
 		})
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/fracgpu/fracgpu/agent/internal/placement"
+	"github.com/fracgpu/fracgpu/agent/internal/place"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 )
 
@@ -31,7 +31,7 @@ func (w *world) packer(shareOf func(request int) string) packer {
 	return func(request int) func() {
 		ask := w.askFor(shareOf(request))
 		reply := w.get(ask)
-		if w.notices, w.history = nil, nil; reply.Refusal != nil {
+		if w.events, w.history = nil, nil; reply.Refusal != nil {
 			return nil
 		}
 		return func() {
@@ -63,7 +63,7 @@ func counted(free *int, amount int) func() {
 }
 
 func baselines(profileOf func(int) gpu.Profile) map[string]packer {
-	cards, pool, masks := 8, 64, make([]placement.Mask, 8)
+	cards, pool, masks := 8, 64, make([]place.Mask, 8)
 	balanced := map[string]*int{"1g.10gb": new(16), "2g.20gb": new(8), "3g.40gb": new(8)}
 	return map[string]packer{
 		"whole": func(int) func() { return counted(&cards, 1) },
@@ -73,9 +73,9 @@ func baselines(profileOf func(int) gpu.Profile) map[string]packer {
 		},
 		"first-fit": func(request int) func() {
 			for i := range masks {
-				free := placement.Free(profileOf(request), masks[i])
+				free := place.FreeStarts(profileOf(request), masks[i])
 				for _, start := range append([]int{6, 4, 5}, free...) { // the driver's own order
-					if span := placement.Span(start, profileOf(request).Size); slices.Contains(free, start) {
+					if span := place.Span(start, profileOf(request).Size); slices.Contains(free, start) {
 						masks[i] |= span
 						return func() { masks[i] &^= span }
 					}
@@ -139,7 +139,7 @@ func BenchmarkPacking(b *testing.B) {
 					ratios[name] = append(ratios[name], count/refused["first-fit"])
 					b.ReportMetric(count/refused["first-fit"], name)
 				}
-				b.ReportMetric(0, "ns/op")
+				b.ReportMetric(0, "ns/step")
 			})
 		}
 	}
@@ -151,6 +151,6 @@ func BenchmarkPacking(b *testing.B) {
 			}
 			b.ReportMetric(mean, name)
 		}
-		b.ReportMetric(0, "ns/op")
+		b.ReportMetric(0, "ns/step")
 	})
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"testing"
+
+	"github.com/fracgpu/fracgpu/agent/internal/card"
 )
 
 // task asks for thousandths of one card, or for several whole ones.
@@ -111,7 +113,7 @@ func BenchmarkTrace(b *testing.B) {
 			asked := func(t task) int { return t.milli }
 			w := newWorld(b, "", slices.Repeat([]string{"L4"}, traceCards)...)
 			ours := cardHours(b, tasks, w.packer(func(request int) string { return tasks[request].share() }), func() int {
-				return len(slices.DeleteFunc(slices.Clone(w.ledger.cards), func(c *card) bool { return len(c.holds) == 0 }))
+				return len(slices.DeleteFunc(slices.Clone(w.ledger.cards), func(c *card.Card) bool { return len(c.Allocations) == 0 }))
 			})
 			best := fitHours(b, tasks, asked, true)
 			b.ReportMetric(ours/best, "fracgpu")
@@ -120,7 +122,7 @@ func BenchmarkTrace(b *testing.B) {
 			b.ReportMetric(ours, "fracgpu-hours")
 			b.ReportMetric(best, "best-fit-hours")
 			b.ReportMetric(ours-best, "hours-over-best-fit")
-			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(0, "ns/step")
 		})
 	}
 }

@@ -4,14 +4,14 @@ import (
 	"maps"
 	"strconv"
 	"strings"
-)
 
-// KeyVariable carries the lease's key, which ties a process to it even under another uid, as in a container.
-const KeyVariable = "FRACGPU_LEASE_KEY"
+	"github.com/fracgpu/fracgpu/agent/internal/lease"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+)
 
 // Environment returns the variables that put a process on the lease, or nil while it has no devices to be put on.
 func (v LeaseView) Environment() map[string]string {
-	if v.State != StateActive {
+	if v.State != lease.StateActive {
 		return nil
 	}
 	var uuids []string
@@ -30,7 +30,7 @@ func (v LeaseView) Environment() map[string]string {
 		"FRACGPU_LEASE":        v.ID,
 		"FRACGPU_MEMORY_MIB":   strconv.Itoa(smallest.MemoryMiB),
 	}
-	env[KeyVariable] = v.Key
+	env[record.KeyVariable] = v.Key
 	maps.Copy(env, smallest.Env)
 	if smallest.Fraction > 0 {
 		env["FRACGPU_FRACTION"] = strconv.FormatFloat(smallest.Fraction, 'f', -1, 64)

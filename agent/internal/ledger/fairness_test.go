@@ -8,9 +8,12 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/fracgpu/fracgpu/agent/internal/place"
+	"github.com/fracgpu/fracgpu/agent/internal/policy"
 )
 
-func member(uid int) Caller {
+func member(uid int) policy.Caller {
 	caller := user(uid)
 	caller.Groups = []string{fmt.Sprint("t", uid%3)}
 	return caller
@@ -26,7 +29,7 @@ func TestCapsHoldNoWaiterStarvesAndUsageAddsUp(t *testing.T) {
 		// The flood of small requests never lets up, yet the early waiters must all get their turn.
 		for minute := 0; minute < 8 || slices.ContainsFunc(patient, func(ticket Ticket) bool { return w.replies[ticket].Leases == nil }); minute++ {
 			if minute > 90 {
-				t.Fatalf("a waiter starves: %+v", w.ledger.Queue())
+				t.Fatalf("a waiter starves: %+v", w.queue())
 			}
 			ask := w.askFor("1g.10gb")
 			if minute < 8 {
@@ -47,9 +50,9 @@ func TestCapsHoldNoWaiterStarvesAndUsageAddsUp(t *testing.T) {
 			}
 			w.pass(time.Minute, time.Minute)
 		}
-		for _, notice := range append(w.history, w.ledger.Holdings()...) {
-			if notice.Held != nil {
-				gpuSeconds -= notice.Time.Sub(notice.Held.From).Seconds() * notice.Held.Shares[0].Fraction
+		for _, event := range append(w.history, w.ledger.Holdings()...) {
+			if event.Held != nil {
+				gpuSeconds -= event.Time.Sub(event.Held.From).Seconds() * event.Held.Shares[0].Fraction
 			}
 		}
 		if math.Abs(gpuSeconds) > 1e-6 {
@@ -85,15 +88,15 @@ func TestAGuaranteeIsMetWithinTheGracePeriod(t *testing.T) {
 				t.Fatalf("the guarantee is not met: %v", w.replies[ticket].Refusal)
 			}
 		}
-		for _, notice := range w.notices {
-			if past, _ := w.ledger.Lease(notice.Lease); notice.Kind == "ending" && past.Class == "production" {
+		for _, event := range w.events {
+			if past, _ := w.ledger.Lease(event.Lease); event.Kind == "ending" && past.Class == "production" {
 				t.Fatalf("production was preempted")
 			}
 		}
 	})
 }
 
-// The search looks at each card once. It must find the same moment as taking leases off the whole host one by one.
+// The first in line gets its room at the moment that taking leases off the whole host one by one would give it.
 func TestRoomIsHeldWhereItComesFreeFirst(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := newWorld(t, "", "A100", "A100", "A100", "A100", "L4")
@@ -108,16 +111,29 @@ func TestRoomIsHeldWhereItComesFreeFirst(t *testing.T) {
 		if w.get(ask); len(w.ledger.requests) == 0 {
 			return
 		}
-		l := w.ledger
-		held := l.reservations
-		l.reservations = nil
-		byExpiry := slices.SortedFunc(slices.Values(l.grantedLeases()), func(a, b *lease) int { return a.Expires.Compare(b.Expires) })
-		gone := 1
-		for !l.fitsWithout(l.requests[0].want(), 1, l.cards, byExpiry[:gone]) {
-			gone++
+		byExpiry := slices.SortedFunc(slices.Values(w.ledger.Leases()), func(a, b LeaseView) int { return a.Expires.Compare(b.Expires) })
+		cards := w.ledger.snapshotCards()
+		var fitsAt time.Time
+		for _, gone := range byExpiry {
+			cards = cards.Without(func(a place.Allocation) bool { return a.Lease == gone.ID })
+			if cards.Fit(w.ledger.requests[0].Placement) {
+				fitsAt = gone.Expires
+				break
+			}
 		}
-		if len(held) != ask.Spec.Count || !held[0].until.Equal(byExpiry[gone-1].Expires) {
-			t.Fatalf("it fits at %s, and these are held: %+v", byExpiry[gone-1].Expires, held)
+		// Others now try to take all room there is for longer than that.
+		for _, held := range byExpiry {
+			if held.Expires.After(fitsAt) {
+				break
+			}
+			w.pass(held.Expires.Sub(w.now), held.Expires.Sub(w.now))
+			w.pass(time.Second, time.Second)
+			rival := w.askFor("1g.10gb")
+			rival.Caller, rival.TTL = user(2), 100*time.Hour
+			w.get(rival)
+		}
+		if w.replies[ask.Ticket].Leases == nil {
+			t.Fatalf("it fits at %s, and still waits at %s: %+v", fitsAt, w.now, w.queue())
 		}
 	})
 }

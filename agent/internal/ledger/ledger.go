@@ -1,8 +1,7 @@
-// Package ledger makes every decision of the daemon and touches nothing: no clock, lock, disk or driver.
+// Package ledger is the state of the host. It touches nothing: no clock, lock, disk or driver.
 //
-// An event goes in. The ledger notes what it says, and then settles: it compares what should be with
-// what the cards were last seen to hold, and asks for the next step on each. Recovery from a crash
-// or a reboot is the same comparison, so it has no code of its own.
+// An Input goes in, and the ledger notes what it says. Then the ledger reconciles: it moves the leases on, serves the queue,
+// and asks each card for its next step. Recovery from a crash or a reboot is the same reconciling, and has no code of its own.
 package ledger
 
 import (
@@ -11,7 +10,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fracgpu/fracgpu/agent/internal/card"
 	"github.com/fracgpu/fracgpu/agent/internal/config"
+	"github.com/fracgpu/fracgpu/agent/internal/explain"
+	"github.com/fracgpu/fracgpu/agent/internal/place"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/proc"
 	"github.com/fracgpu/fracgpu/internal/vgpu"
 )
@@ -20,7 +23,7 @@ import (
 type Ledger struct {
 	config        *config.Config
 	configProblem string
-	conditions    []Warning
+	conditions    []explain.Warning
 	diskErr       error
 	host          Host
 	onBus         []string // PCI addresses
@@ -28,47 +31,47 @@ type Ledger struct {
 	boot          string
 	random        *rand.Rand
 
-	cards    []*card // by index; the missing ones last
-	byUUID   map[string]*card
-	leases   []*lease
-	byID     map[string]*lease
-	requests []*request            // not yet answered, oldest first
-	dying    map[proc.ID]time.Time // when each process that is being stopped gets its next KILL
-	ended    []LeaseView           // the most recent, oldest first
-
-	lively   bool // something waits or is being watched
-	anyBound bool // a lease's processes could turn up on any card
-
-	changed      bool           // room may have been freed since the queue was last served
-	awaited      map[*card]bool // a request is refused once these have been looked at again
-	troubledAt   uint64         // the event at which a step last failed
-	queuePassAt  time.Time
+	cards        []*card.Card // by index; the missing ones last
+	byUUID       map[string]*card.Card
+	storedCards  map[string]record.Card
+	reset        *ResetCard // under way
 	resetEndedAt time.Time
-	reservations []reservation
-	asking       *lease // whose turn it is
+
+	entries  []*entry // oldest first
+	byID     map[string]*entry
+	ended    []LeaseView           // the most recent, oldest first
+	nextKill map[proc.ID]time.Time // for each process that is being stopped
+	anyBound bool                  // a lease's processes could turn up on any card
+
+	requests     []*request          // not yet answered, oldest first
+	roomChanged  bool                // since the queue was last served
+	awaitedPolls map[*card.Card]bool // a request is refused only once these have been polled again
+	refreshedAt  time.Time
+	reservations []place.Reservation
 
 	now time.Time
-	seq uint64 // counts events; it orders them where two could have the same time
+	seq uint64
 	out Outcome
 }
 
 // New returns the ledger of a host in the given boot. The seed must be secret.
-func New(settings *config.Config, stored Stored, boot string, seed [32]byte) *Ledger {
+func New(settings *config.Config, stored record.State, boot string, seed [32]byte) *Ledger {
 	l := &Ledger{
-		config: settings, boot: boot, random: rand.New(rand.NewChaCha8(seed)),
-		byUUID: map[string]*card{}, byID: map[string]*lease{}, dying: map[proc.ID]time.Time{}, awaited: map[*card]bool{},
+		config:       settings,
+		boot:         boot,
+		random:       rand.New(rand.NewChaCha8(seed)),
+		byUUID:       map[string]*card.Card{},
+		storedCards:  map[string]record.Card{},
+		byID:         map[string]*entry{},
+		nextKill:     map[proc.ID]time.Time{},
+		awaitedPolls: map[*card.Card]bool{},
 	}
-	for _, record := range stored.Cards {
-		c := l.cardFor(record.UUID)
-		c.CardRecord = record
-		c.Instances = cloneInstances(record.Instances)
+	for _, one := range stored.Cards {
+		l.addCard(one)
 	}
-	slices.SortStableFunc(stored.Leases, func(a, b Lease) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })
-	for _, record := range stored.Leases {
-		// endSeq 1 asks for a look by this daemon before an ending lease's room is given away.
-		le := &lease{Lease: record, granted: true, endSeq: 1, stats: record.Stats}
-		l.add(le)
-		l.attach(le, slices.Clone(record.Grants))
+	oldestFirst := func(a, b record.Lease) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) }
+	for _, one := range slices.SortedFunc(slices.Values(stored.Leases), oldestFirst) {
+		l.load(one)
 	}
 	return l
 }
@@ -79,48 +82,22 @@ func (l *Ledger) Config() *config.Config { return l.config }
 // DriverVersion returns the version of the driver, or "".
 func (l *Ledger) DriverVersion() string { return l.host.DriverVersion }
 
-// Host is what is known of the host apart from its cards.
-type Host struct {
-	Surveyed      bool // every card that the driver lists has been heard from, or waited for long enough
-	DriverVersion string
-	Problem       Warning // why there are no cards, or fewer than the driver lists
+func (l *Ledger) moment() card.Moment { return card.Moment{Now: l.now, Seq: l.seq} }
+
+func (l *Ledger) addCard(stored record.Card) *card.Card {
+	c := card.New(stored, l.config)
+	l.cards = append(l.cards, c)
+	l.byUUID[c.UUID] = c
+	l.storedCards[c.UUID] = stored
+	return c
 }
 
-func (h Host) apply(l *Ledger) {
-	l.host = h
-	if h.Surveyed && h.Problem.Code == "" {
-		l.forgetReplacedCards()
+// cardFor returns the card that has the UUID, and adds it if it is not known.
+func (l *Ledger) cardFor(uuid string) *card.Card {
+	if c := l.byUUID[uuid]; c != nil {
+		return c
 	}
+	return l.addCard(record.Card{UUID: uuid, Boot: l.boot})
 }
 
-// Storage says that the state can no longer be written, or can again.
-type Storage struct{ Err error }
-
-func (e Storage) apply(l *Ledger) {
-	if l.diskErr = e.Err; e.Err != nil {
-		for _, r := range slices.Clone(l.requests) {
-			l.turnDown(r, StorageRefusal(e.Err))
-		}
-	}
-}
-
-// Configured brings a new configuration, or the reason why the last good one stays.
-type Configured struct {
-	Config *config.Config
-	Err    error
-}
-
-func (e Configured) apply(l *Ledger) {
-	if e.Err != nil {
-		l.configProblem = e.Err.Error()
-		l.notify("config_refused", nil, l.configProblem)
-		return
-	}
-	l.config, l.configProblem, l.changed = e.Config, "", true
-	for _, c := range l.cards {
-		c.configure(l.config)
-		c.forgetFailures()
-		l.replacePending(c) // they were placed under the old rules
-	}
-	l.notify("config_loaded", nil, "the configuration was read again")
-}
+func (l *Ledger) hasCards() bool { return len(l.cards) > 0 && l.cards[0].Present }

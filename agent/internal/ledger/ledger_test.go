@@ -5,6 +5,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fracgpu/fracgpu/agent/internal/lease"
+	"github.com/fracgpu/fracgpu/agent/internal/order"
+	"github.com/fracgpu/fracgpu/agent/internal/refusal"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 )
 
@@ -15,10 +18,10 @@ func TestWorkThatExpiredWhileTheDaemonWasDownIsWarnedFirst(t *testing.T) {
 	w.now = w.now.Add(24 * time.Hour)
 	w.restart()
 	w.pass(4*time.Minute, time.Second)
-	if got, _ := w.ledger.Lease(idle.ID); got.State != StateEnded {
+	if got, _ := w.ledger.Lease(idle.ID); got.State != lease.StateEnded {
 		t.Errorf("the idle lease is %s", got.State)
 	}
-	if got, _ := w.ledger.Lease(busy.ID); got.State != StateActive || !got.Warned || len(w.killed) > 0 {
+	if got, _ := w.ledger.Lease(busy.ID); got.State != lease.StateActive || !got.Warned || len(w.killed) > 0 {
 		t.Fatalf("the busy lease is %s, and the signals are %v", got.State, w.killed)
 	}
 	if w.pass(2*time.Minute, time.Second); len(w.killed) != 1 {
@@ -56,8 +59,8 @@ func TestARequestIsAnsweredWhenTheInstanceInItsWayCannotBeDestroyed(t *testing.T
 	ask := w.askFor("7g.80gb")
 	w.apply(ask)
 	w.passFailing(2*time.Second, func(*fakeCard) error { return gpu.ErrInUse })
-	if refusal := w.replies[ask.Ticket].Refusal; refusal == nil || refusal.Reason != ReasonCardInUse {
-		t.Errorf("got %v", refusal)
+	if refused := w.replies[ask.Ticket].Refusal; refused == nil || refused.Reason != refusal.CardInUse {
+		t.Errorf("got %v", refused)
 	}
 }
 
@@ -66,16 +69,16 @@ func TestALeaseIsNotActiveOnADeviceThatWasMadeAgainDuringACrash(t *testing.T) {
 	before := w.get(w.askFor("1g.10gb")).Leases[0]
 	w.reboot()
 	c := w.cards[0]
-	for c.order.kind() != kindBuild {
+	for c.order.Kind() != order.KindCreate {
 		w.work(c, nil)
 	}
 	_ = w.perform(c, c.order, nil)
 	w.restart()
-	if got, _ := w.ledger.Lease(before.ID); got.State != StateRestoring {
+	if got, _ := w.ledger.Lease(before.ID); got.State != lease.StateRestoring {
 		t.Errorf("the lease is %s on %s", got.State, got.Devices[0].Device)
 	}
 	w.settle()
-	if got, _ := w.ledger.Lease(before.ID); got.State != StateActive || !c.has(got.Devices[0].Device) {
+	if got, _ := w.ledger.Lease(before.ID); got.State != lease.StateActive || !c.has(got.Devices[0].Device) {
 		t.Errorf("the lease is %s on %s", got.State, got.Devices[0].Device)
 	}
 }
@@ -99,7 +102,7 @@ func TestTheWatchdogIsInTimeOnAHostAtRest(t *testing.T) {
 		w := newWorld(t, "", "L4")
 		lease := w.get(w.askFor("4GiB")).Leases[0]
 		w.pass(5*time.Second, time.Second)
-		// A look between two ticks, as for a status, puts the next one off.
+		// A poll between two ticks, as for a status, puts the next one off.
 		early := time.Duration(phase) * w.ledger.TickInterval() / 30
 		w.now = w.now.Add(early)
 		w.apply(Refresh{})

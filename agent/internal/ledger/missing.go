@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/fracgpu/fracgpu/agent/internal/card"
 	"github.com/fracgpu/fracgpu/agent/internal/config"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/pci"
@@ -12,7 +13,7 @@ import (
 // OnBus lists the cards that PCI shows, and that the driver should therefore list.
 type OnBus struct{ Addresses []string }
 
-func (e OnBus) apply(l *Ledger) { l.onBus = e.Addresses }
+func (bus OnBus) apply(l *Ledger) { l.onBus = bus.Addresses }
 
 // MissingCard is a card that the host should have, and that cannot be used.
 type MissingCard struct {
@@ -35,10 +36,10 @@ func (l *Ledger) missingCards() []MissingCard {
 		onBus := slices.Contains(l.onBus, address)
 		unclaimed = slices.DeleteFunc(unclaimed, func(other string) bool { return other == address })
 		switch {
-		case c.present && !onBus:
+		case c.Present && !onBus:
 			unplaced++
-		case c.present:
-		case len(c.holds) > 0 || (address != "" && l.hasCards() && l.manages(gpu.Card{Index: -1, UUID: c.UUID, BusID: address})):
+		case c.Present:
+		case len(c.Allocations) > 0 || (address != "" && l.hasCards() && l.manages(gpu.Card{Index: -1, UUID: c.UUID, BusID: address})):
 			missing = append(missing, MissingCard{UUID: c.UUID, Address: address, OnBus: onBus})
 		}
 	}
@@ -53,17 +54,17 @@ func (l *Ledger) missingCards() []MissingCard {
 	return missing
 }
 
-func (l *Ledger) manages(card gpu.Card) bool { return l.config.ModeFor(card) != config.ModeOff }
+func (l *Ledger) manages(facts gpu.Card) bool { return l.config.ModeFor(facts) != config.ModeOff }
 
-func (m MissingCard) warning() Warning {
-	message := fmt.Sprintf("card %s has leases but is missing", m.UUID)
+func (m MissingCard) describe() string {
 	switch {
 	case m.OnBus:
-		message = fmt.Sprintf("the card at %s is missing: PCI shows it, but the driver does not offer it", m.Address)
+		return fmt.Sprintf("the card at %s is missing: PCI shows it, but the driver does not offer it", m.Address)
 	case m.Address != "":
-		message = fmt.Sprintf("the card at %s is missing: it was here as %s, and PCI no longer shows it", m.Address, m.UUID)
+		return fmt.Sprintf("the card at %s is missing: it was here as %s, and PCI no longer shows it", m.Address, m.UUID)
+	default:
+		return fmt.Sprintf("card %s has leases but is missing", m.UUID)
 	}
-	return Warning{"card_missing", message, -1}
 }
 
 // forgetReplacedCards takes each card that is new to the host as the successor of one that has gone, first of the one in its slot.
@@ -71,13 +72,12 @@ func (m MissingCard) warning() Warning {
 func (l *Ledger) forgetReplacedCards() {
 	for _, sameSlot := range []bool{true, false} {
 		for _, c := range l.cards {
-			i := slices.IndexFunc(l.cards, func(old *card) bool {
-				return !old.present && old.BusID != "" && (old.BusID == c.BusID || !sameSlot)
+			i := slices.IndexFunc(l.cards, func(old *card.Card) bool {
+				return !old.Present && old.BusID != "" && (old.BusID == c.BusID || !sameSlot)
 			})
-			if i >= 0 && c.present && (c.isNew || sameSlot) {
+			if i >= 0 && c.Present && (c.IsNew || sameSlot) {
 				l.cards[i].BusID = ""
-				l.cards[i].dirty = true
-				c.isNew = false
+				c.IsNew = false
 			}
 		}
 	}

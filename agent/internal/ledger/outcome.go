@@ -1,109 +1,114 @@
 package ledger
 
 import (
-	"cmp"
-	"slices"
-	"time"
+	"reflect"
+
+	"github.com/fracgpu/fracgpu/agent/internal/card"
+	"github.com/fracgpu/fracgpu/agent/internal/lease"
+	"github.com/fracgpu/fracgpu/agent/internal/order"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/agent/internal/refusal"
 )
 
-// Outcome is what the caller of Apply must do: store, and only then the rest.
+// Outcome is what the caller of Apply must do: store the changes, and only then the rest.
 type Outcome struct {
-	Changes Changes
-	Orders  []Order
-	Signals []Signal
+	Changes record.Changes
+	Orders  []CardOrder
+	Signals []order.Signal
 	Replies []Reply
-	Notices []Notice
-	// Leases that containers can use from now on, and those that they no longer can.
-	Published []LeaseView
-	Withdrawn []string
+	Events  []record.Event
+	Bugs    []error // plans that were stopped by their check
+
+	Published []LeaseView // containers can use these from now on
+	Withdrawn []string    // and can no longer use these
 }
 
 // Add appends a later outcome.
 func (o *Outcome) Add(later Outcome) {
 	o.Changes.Add(later.Changes)
-	o.Orders, o.Signals = append(o.Orders, later.Orders...), append(o.Signals, later.Signals...)
-	o.Replies, o.Notices = append(o.Replies, later.Replies...), append(o.Notices, later.Notices...)
-	o.Published, o.Withdrawn = append(o.Published, later.Published...), append(o.Withdrawn, later.Withdrawn...)
+	o.Orders = append(o.Orders, later.Orders...)
+	o.Signals = append(o.Signals, later.Signals...)
+	o.Replies = append(o.Replies, later.Replies...)
+	o.Events = append(o.Events, later.Events...)
+	o.Bugs = append(o.Bugs, later.Bugs...)
+	o.Published = append(o.Published, later.Published...)
+	o.Withdrawn = append(o.Withdrawn, later.Withdrawn...)
 }
 
-// Changes are records to write. A nil lease is one to delete.
-type Changes struct {
-	Leases       map[string]*Lease
-	Cards        map[string]CardRecord
-	History      []Notice
-	ForgetBefore time.Time
+// CardOrder is an order for one card's worker.
+type CardOrder struct {
+	Card  string
+	Order order.Order
 }
 
-// Notice is something that people may want to know. Some are kept on disk, as the history.
-type Notice struct {
-	Time    time.Time     `json:"time"`
-	Kind    string        `json:"kind"`
-	Lease   string        `json:"lease,omitempty"`
-	Owner   User          `json:"owner,omitzero"`
-	Message string        `json:"message"`
-	Reason  string        `json:"reason,omitempty"` // of a refusal or an end
-	Held    *Holding      `json:"held,omitempty"`   // at an end
-	Waited  time.Duration `json:"-"`                // for a grant
+// Ticket stands for one caller that waits for an answer.
+type Ticket uint64
+
+// Reply answers a ticket with leases or a refusal.
+type Reply struct {
+	Ticket  Ticket
+	Leases  []LeaseView
+	Refusal *refusal.Error
 }
 
-func (l *Ledger) collectChanges(cards []*card, leases []*lease) {
-	for _, notice := range l.out.Notices {
-		if slices.Contains(recorded, notice.Kind) && (l.diskErr == nil || notice.Held != nil) {
-			l.out.Changes.History = append(l.out.Changes.History, notice)
-			l.out.Changes.ForgetBefore = l.now.Add(-l.config.Policy.HistoryRetention.Duration)
-		}
+func (l *Ledger) reply(ticket Ticket, leases ...LeaseView) {
+	l.out.Replies = append(l.out.Replies, Reply{Ticket: ticket, Leases: leases})
+}
+
+func (l *Ledger) refuse(ticket Ticket, refused *refusal.Error) {
+	l.out.Replies = append(l.out.Replies, Reply{Ticket: ticket, Refusal: refused})
+}
+
+// emit sends an event out, and has it stored if it belongs in the history.
+func (l *Ledger) emit(event record.Event) {
+	event.Time = l.now
+	l.out.Events = append(l.out.Events, event)
+	// While the disk refuses writes, only what is billed is kept for later.
+	if event.Kind.IsHistory() && (l.diskErr == nil || event.Held != nil) {
+		l.out.Changes.History = append(l.out.Changes.History, event)
+		l.out.Changes.ForgetBefore = l.now.Add(-l.config.Policy.HistoryRetention.Duration)
 	}
-	for _, le := range leases {
-		if le.dirty && le.granted && l.byID[le.ID] == le {
-			record := le.record()
-			l.out.Changes.putLease(le.ID, &record)
-			le.dirty = false
+}
+
+func hostEvent(kind record.EventKind, message string) record.Event {
+	return record.Event{Kind: kind, Message: message}
+}
+
+func (e *entry) event(kind record.EventKind, message string) record.Event {
+	return record.Event{Kind: kind, Lease: e.ID, Owner: e.Owner, Message: message}
+}
+
+// collectChanges has every record stored that differs from its stored copy. No code need say what it has changed.
+func (l *Ledger) collectChanges(cards []*card.Card, entries []*entry) {
+	for _, e := range entries {
+		if e.IsGranted() {
+			l.storeIfChanged(e)
+			l.publishIfReady(e)
 		}
 	}
 	for _, c := range cards {
-		if c.dirty {
-			record := c.CardRecord
-			record.Instances = cloneInstances(record.Instances)
-			l.out.Changes.putCard(record)
-			c.dirty = false
+		if !reflect.DeepEqual(c.Card, l.storedCards[c.UUID]) {
+			l.storedCards[c.UUID] = c.Clone()
+			l.out.Changes.PutCard(l.storedCards[c.UUID])
 		}
 	}
 }
 
-func (c *Changes) putLease(id string, record *Lease) {
-	if c.Leases == nil {
-		c.Leases = map[string]*Lease{}
+func (l *Ledger) storeIfChanged(e *entry) {
+	current := e.record()
+	if reflect.DeepEqual(&current, e.stored) {
+		return
 	}
-	c.Leases[id] = record
+	if e.stored != nil && !reflect.DeepEqual(current.Allocations, e.stored.Allocations) {
+		e.published = false
+	}
+	e.stored = &current
+	l.out.Changes.PutLease(e.ID, e.stored)
 }
 
-func (c *Changes) putCard(record CardRecord) {
-	if c.Cards == nil {
-		c.Cards = map[string]CardRecord{}
+func (l *Ledger) publishIfReady(e *entry) {
+	if !e.published && e.Phase() == lease.Active && e.isReady() && l.host.Surveyed {
+		e.published = true
+		l.out.Published = append(l.out.Published, l.viewOf(e))
 	}
-	c.Cards[record.UUID] = record
-}
-
-// Add lays later changes over these.
-func (c *Changes) Add(later Changes) {
-	c.History, c.ForgetBefore = append(c.History, later.History...), cmp.Or(later.ForgetBefore, c.ForgetBefore)
-	for id, record := range later.Leases {
-		c.putLease(id, record)
-	}
-	for _, record := range later.Cards {
-		c.putCard(record)
-	}
-}
-
-// Empty reports whether there is nothing to write.
-func (c Changes) Empty() bool { return len(c.Leases)+len(c.Cards)+len(c.History) == 0 }
-
-// notify returns the notice, which the caller may add to at once.
-func (l *Ledger) notify(kind string, le *lease, message string) *Notice {
-	notice := Notice{Time: l.now, Kind: kind, Message: message}
-	if le != nil {
-		notice.Lease, notice.Owner = le.ID, le.Owner
-	}
-	l.out.Notices = append(l.out.Notices, notice)
-	return &l.out.Notices[len(l.out.Notices)-1]
 }

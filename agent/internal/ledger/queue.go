@@ -3,178 +3,212 @@ package ledger
 import (
 	"cmp"
 	"fmt"
-	"maps"
-	"math"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/fracgpu/fracgpu/agent/internal/policy"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/agent/internal/refusal"
 	"github.com/fracgpu/fracgpu/internal/share"
 )
 
-// queuePassInterval bounds how long a waiter takes to notice room that came from outside the ledger, such as a stranger's exit.
-const queuePassInterval = time.Second
+const (
+	// refreshInterval bounds how long a waiter takes to notice room that came from outside the ledger, as when an unleased process exits.
+	refreshInterval = time.Second
+	// pollPatience is how long a request waits for a new poll of the cards before it is refused.
+	pollPatience = time.Second
+	// freeingPatience is how long past the grace period a request waits for room that is being freed.
+	freeingPatience = 30 * time.Second
+)
 
-// serveQueue gives each request that has no place its turn.
+// pass is one walk through the queue.
+type pass struct {
+	*policy.Pass
+	queued int // how many have been left to wait so far
+}
+
+// serveQueue gives each request that has no room its turn.
 func (l *Ledger) serveQueue() {
-	urgent := slices.ContainsFunc(l.requests, func(r *request) bool { return !r.queued && !r.placed() })
-	if !urgent && !l.changed && l.now.Sub(l.queuePassAt) < queuePassInterval {
+	refresh := l.now.Sub(l.refreshedAt) >= refreshInterval
+	urgent := slices.ContainsFunc(l.requests, func(r *request) bool { return r.phase == seeking || r.phase == promised })
+	if !refresh && !urgent && !l.roomChanged {
 		return
 	}
-	l.markBorrowers()
-	l.changed, l.queuePassAt, l.reservations = false, l.now, nil
-	clear(l.awaited)
-	waiting := slices.DeleteFunc(slices.Clone(l.requests), (*request).placed)
-	for _, r := range waiting {
-		r.served = false
+	l.roomChanged = false
+	clear(l.awaitedPolls)
+	waiting := slices.DeleteFunc(slices.Clone(l.requests), func(r *request) bool { return r.phase == placed })
+	p := &pass{Pass: policy.NewPass(l.noteBorrowers())}
+	if refresh {
+		l.refreshedAt = l.now
+		p.Refresh(waitersOf(waiting))
 	}
-	p := &pass{promised: map[*request]amount{}}
 	for len(waiting) > 0 {
+		sortByTurn(waiting, p)
+		taker := slices.IndexFunc(waiting, func(r *request) bool { return l.serve(r, p) })
+		if taker < 0 {
+			break
+		}
 		// Room that is taken changes whose turn it is, so the rest are put in order again.
-		p.restart(l)
-		if !slices.ContainsFunc(l.inTurn(waiting, p), func(r *request) bool { return l.serve(r, p) }) {
-			return
-		}
-		waiting = slices.DeleteFunc(waiting, func(r *request) bool { return r.served })
+		waiting = waiting[taker+1:]
+		p.Update(l.noteBorrowers())
 	}
+	l.reservations = p.Reservations()
 }
 
-// inTurn puts guarantees first; then those who have waited long, so that nobody starves; then whoever holds least.
-// Equals stay in the order of their arrival.
-func (l *Ledger) inTurn(waiting []*request, p *pass) []*request {
-	byTurn := map[float64][]*request{}
-	for _, r := range waiting {
-		turn := p.live.parties[partyOf(r.leases[0])].gpus
-		if r.entitled = l.entitled(r, turn); r.entitled {
-			turn = -2
-		} else if l.now.Sub(r.arrived) >= l.config.Policy.SeniorAfter.Duration {
-			turn = -1
-		} else if !r.Wait {
-			turn = math.Inf(1) // it takes what the queue leaves
-		}
-		byTurn[turn] = append(byTurn[turn], r)
+func waitersOf(requests []*request) []*policy.Waiter {
+	waiters := make([]*policy.Waiter, len(requests))
+	for i, r := range requests {
+		waiters[i] = &r.Waiter
 	}
-	ordered := make([]*request, 0, len(waiting))
-	for _, turn := range slices.Sorted(maps.Keys(byTurn)) {
-		ordered = append(ordered, byTurn[turn]...)
-	}
-	return ordered
+	return waiters
 }
 
-// serve finds room for a request, lets it wait, or refuses it. It reports whether the request took room.
+func sortByTurn(requests []*request, p *pass) {
+	for _, r := range requests {
+		r.turn = p.Turn(&r.Waiter)
+	}
+	slices.SortFunc(requests, func(a, b *request) int { return cmp.Or(cmp.Compare(a.turn, b.turn), cmp.Compare(a.arrival, b.arrival)) })
+}
+
+// noteBorrowers takes a snapshot of the host, and tells the owner of each lease that has begun to borrow.
+func (l *Ledger) noteBorrowers() policy.Host {
+	host := l.snapshot()
+	for _, one := range host.Leases {
+		e := l.byID[one.ID]
+		if one.Borrowing && !e.Borrowing && e.IsGranted() {
+			l.emit(e.event(record.EventBorrowing, "it now borrows from another team's guarantee, and is preempted if they need it"))
+		}
+		if !one.Ending {
+			e.Borrowing = one.Borrowing
+		}
+	}
+	return host
+}
+
+// serve carries out policy's verdict on one request. It reports whether the request took room.
 func (l *Ledger) serve(r *request, p *pass) bool {
-	r.served = true
-	l.beginRoundIfDue(r)
-	if l.placedTooOften(r) {
-		l.turnDown(r, refuse(ReasonHardware, "cannot lease %s: the cards keep dropping out before it is ready; see `fracgpuctl doctor`", r.Spec.Share.Describe()))
+	newRound := l.beginRoundIfDue(r)
+	if r.phase == queued && !newRound && !p.ShouldDecide(&r.Waiter) {
+		l.keepWaiting(r, p, r.waitingFor)
 		return false
 	}
-	l.asking = r.leases[0]
-	defer func() { l.asking = nil }()
-
-	shape := l.shapeOf(r, p)
-	found := p.prospects[shape]
-	if found == nil || (!found.full && l.checkPolicy(r, found.asked, p) == nil) {
-		if found = l.seekRoom(r, p); found == nil {
-			return !r.DryRun
-		} else if !found.personal {
-			p.prospects[shape] = found
-		}
-	}
-	refusal := l.checkPolicy(r, found.asked, p)
-	if refusal != nil {
-		l.queueOrRefuse(r, p, found.asked, refusal)
+	if l.isPlacedTooOften(r) {
+		l.refuseRequest(r, refusal.New(refusal.Hardware,
+			"cannot lease %s: the cards keep dropping out before it is ready; see `fracgpuctl doctor`", r.Draft.Spec.Share.Describe()))
 		return false
 	}
-	// One who will wait behind an equal loses nothing by the cards' regular looks.
-	if found.refusal == nil || !r.Wait {
-		if l.learnProfiles(r) || (!r.queued && l.lookAgain(r)) {
+	if r.phase == queued || r.activeSince.IsZero() {
+		r.activeSince = l.now
+	}
+	mayAwait := l.now.Sub(r.activeSince) <= l.config.Policy.GracePeriod.Duration+freeingPatience
+	verdict := p.Decide(&r.Waiter, mayAwait)
+	for verdict.Kind == policy.Preempt {
+		if refused := l.commit(verdict.Plan, nil); refused != nil {
+			l.refuseRequest(r, refused)
 			return false
 		}
+		p.Update(l.noteBorrowers())
+		verdict = p.Decide(&r.Waiter, mayAwait)
 	}
-	if found.refusal == nil {
-		found.refusal = l.explain(r)
-		found.retriable = !r.DryRun && found.refusal.Reason != ReasonResetRequired && l.blockedByFailures(r)
-	}
-	if found.retriable {
-		hasRound := l.planRound(r)
-		if hasRound && !r.queued && r.rounds.retries < quickRetries {
-			r.waiting = "trying again after a card has failed"
-			return false
-		}
-		if !hasRound && r.Wait && l.onlyFailedCardsFit(r) {
-			l.turnDown(r, refuse(found.refusal.Reason, "gave up after %d attempts: %s", r.rounds.retries+1, found.refusal.Message))
-			return false
-		}
-	}
-	if !r.Wait || r.DryRun {
-		l.turnDown(r, l.withWaysOut(r, found.refusal))
-	} else if l.queueOrRefuse(r, p, found.asked, found.refusal) && !p.headHeld && !found.holdTried {
-		p.headHeld, found.holdTried = l.holdRoomFor(r), true
+	switch {
+	case verdict.Kind == policy.Fits && r.DryRun:
+		l.answerDryRun(r, verdict.Plan)
+	case verdict.Kind == policy.Fits:
+		l.place(r, verdict.Plan)
+		return true
+	case verdict.Kind == policy.Promised:
+		r.become(promised)
+		r.waitingFor = "waiting for an ended lease's processes to exit"
+		return true
+	case verdict.Kind == policy.Forbidden && verdict.MayPass && r.mayQueue():
+		l.keepWaiting(r, p, firstLine(verdict.Refusal))
+	case verdict.Kind == policy.Forbidden:
+		l.refuseRequest(r, verdict.Refusal)
+	default:
+		l.serveWithoutRoom(r, p)
 	}
 	return false
 }
 
-func (l *Ledger) checkPolicy(r *request, asked amount, p *pass) *Refusal {
-	return cmp.Or(l.checkCaps(r, asked, p.live), p.budget.check(r.leases[0], asked))
+func (r *request) mayQueue() bool { return r.Wait && !r.DryRun }
+
+func firstLine(refused *refusal.Error) string {
+	line, _, _ := strings.Cut(refused.Message, "\n")
+	return line
 }
 
-// seekRoom gives the request room that is free or being freed, or answers its dry run, and then returns nil.
-func (l *Ledger) seekRoom(r *request, p *pass) *prospect {
-	rooms := l.rooms(everyLease)
-	grants := rooms.placeAll(r.want(), len(r.leases))
-	found := &prospect{asked: amountOf(grants)}
-	if grants == nil {
-		found.asked = l.sizeOf(r)
+// serveWithoutRoom finds out more about the cards, lets the request try again or wait, or refuses it.
+func (l *Ledger) serveWithoutRoom(r *request, p *pass) {
+	if r.phase == promised {
+		r.become(seeking)
 	}
-	if l.checkPolicy(r, found.asked, p) != nil {
-		return found
+	if hiding := p.CardToProbe(&r.Waiter); hiding != nil {
+		l.byUUID[hiding.UUID].Probe()
+		r.waitingFor = "enabling MIG to read the card's profiles"
+		return
 	}
-	if grants != nil && l.checkCaps(r, found.asked, p.withEnding) != nil {
-		grants, found.personal = nil, true // its own lease is still ending
+	// A request that will wait behind another loses nothing by the cards' regular polls.
+	waitsBehindAnother := r.mayQueue() && p.queued > 0
+	if r.phase == seeking && !waitsBehindAnother && l.pollAgain(r) {
+		return
 	}
-	if l.outOfPatience(r) {
-		found.personal = true
-	} else if l.awaitRoom(r, &grants) {
-		p.promised[r] = found.asked
-		return nil
+	why := p.Explain(&r.Waiter)
+	if why.Retriable && l.retryOrGiveUp(r, p, why.Refusal) {
+		return
 	}
 	switch {
-	case grants == nil:
-		found.full = true
-		return found
-	case r.DryRun:
-		l.answerDryRun(r, grants)
+	case !r.mayQueue():
+		l.refuseRequest(r, p.WithWaysOut(&r.Waiter, why.Refusal))
+	case !r.canOutwait(why.Refusal.Reason):
+		l.refuseRequest(r, why.Refusal)
+	case l.keepWaiting(r, p, firstLine(why.Refusal)):
+		p.ReserveIfFirst(&r.Waiter)
+	}
+}
+
+// canOutwait reports whether an obstacle of that kind can pass while the request waits.
+func (r *request) canOutwait(reason refusal.Reason) bool {
+	switch reason {
+	case refusal.NoRoom, refusal.CardInUse, refusal.NotReady:
+		return true
+	case refusal.Hardware:
+		return r.phase == queued // one that has waited does not lose its place to a single failure
 	default:
-		rooms.commit()
-		for i, le := range r.leases {
-			l.attach(le, grants[i])
-		}
-		r.queued = false
-		r.rounds.placements++
-		l.markBorrowers()
+		return false
 	}
-	return nil
 }
 
-// queueOrRefuse reports whether the request waits, as it does when it may and the obstacle can pass.
-func (l *Ledger) queueOrRefuse(r *request, p *pass, asked amount, refusal *Refusal) bool {
-	passing := refusal.Reason == ReasonNoRoom || refusal.Reason == ReasonCardInUse || refusal.Reason == ReasonNotReady ||
-		(refusal.Reason == ReasonCapReached && l.checkCaps(r, asked, tally{}) == nil) ||
-		(r.queued && refusal.Reason == ReasonHardware)
-	why, _, _ := strings.Cut(refusal.Message, "\n")
-	switch {
-	case !r.Wait || r.DryRun || !passing:
-		l.turnDown(r, refusal)
-		return false
-	case r.WaitFor > 0 && l.now.Sub(r.arrived) >= r.WaitFor:
-		l.turnDown(r, refuse(ReasonNoRoom, "gave up after waiting %s: %s", share.FormatDuration(r.WaitFor), why))
+// keepWaiting gives the request the next position in the queue, unless it has waited for as long as it would.
+func (l *Ledger) keepWaiting(r *request, p *pass, why string) (waits bool) {
+	if limit := r.asked.WaitFor; limit > 0 && l.now.Sub(r.Arrived) >= limit {
+		l.refuseRequest(r, refusal.New(refusal.NoRoom, "gave up after waiting %s: %s", share.FormatDuration(limit), why))
 		return false
 	}
-	p.position++
+	p.queued++
 	if r.position == 0 {
-		l.notify("queued", r.leases[0], fmt.Sprintf("number %d in the queue: %s", p.position, why))
+		l.emit(r.entries[0].event(record.EventQueued, fmt.Sprintf("number %d in the queue: %s", p.queued, why)))
 	}
-	r.queued, r.position, r.waiting = true, p.position, why
+	r.become(queued)
+	r.position = p.queued
+	r.waitingFor = why
 	return true
+}
+
+// pollAgain has the cards polled that have not been since the request came, as what is in its way may have left.
+// It reports whether the request should wait for that.
+func (l *Ledger) pollAgain(r *request) bool {
+	if l.now.Sub(r.Arrived) >= pollPatience {
+		return false
+	}
+	since := r.Placement.FailuresSince
+	waits := false
+	for _, c := range l.cards {
+		if c.Answers() && !c.IsPolledAfter(since) && r.Placement.Selects(c.Facts) {
+			c.PollAfter(since)
+			l.awaitedPolls[c] = true
+			waits = true
+		}
+	}
+	return waits
 }

@@ -1,194 +1,168 @@
 package ledger
 
 import (
+	"fmt"
 	"slices"
 	"time"
-)
 
-const (
-	// Before refusing, the ledger looks at the cards again, and waits this long for the answer.
-	secondLookPatience = time.Second
-	// How long past the grace period a request waits for room that is being freed.
-	freeingPatience = 30 * time.Second
+	"github.com/fracgpu/fracgpu/agent/internal/card"
+	"github.com/fracgpu/fracgpu/agent/internal/lease"
+	"github.com/fracgpu/fracgpu/agent/internal/place"
+	"github.com/fracgpu/fracgpu/agent/internal/policy"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/agent/internal/refusal"
 )
 
 // request is an Ask that has not been answered. It is not stored: after a restart its client asks again.
 type request struct {
-	Ask
+	policy.Waiter
+	asked   policy.Request
+	phase   requestPhase
 	tickets []Ticket
-	leases  []*lease
-	arrived time.Time
-	since   uint64 // failures and looks from this event on are news to the request
-	waiting string // for what, in words
+	entries []*entry // none for a dry run
 
-	size             amount // on an empty host; worked out when it is first needed
-	queued, entitled bool
-	served           bool // in this pass
-	position         int
-	freeingSince     time.Time
-	rounds           rounds
+	arrival     uint64    // the ledger's seq when it came
+	turn        float64   // its rank in the current pass
+	position    int       // in the queue, from 1; 0 until it has been queued
+	waitingFor  string    // in words
+	activeSince time.Time // when it last began to seek room from outside the queue
+	rounds      rounds
 }
 
-func (r *request) placed() bool { return len(r.leases[0].holds) > 0 }
+// requestPhase is where a request is on its way to an answer.
+type requestPhase string
 
-func (r *request) want() want { return r.leases[0].want(r.since) }
+const (
+	seeking  requestPhase = "seeking"  // it is decided on in every pass, and should not take long
+	queued   requestPhase = "queued"   // it waits for room, or for a cap to allow it
+	promised requestPhase = "promised" // room that is being freed is set aside for it
+	placed   requestPhase = "placed"   // it has room, and its devices are being made
+	answered requestPhase = "answered"
+)
 
-func (l *Ledger) sizeOf(r *request) amount {
-	if r.size.leases == 0 {
-		r.size = amountOf(l.idealRooms().placeAll(r.want(), len(r.leases)))
-	}
-	return r.size
+// requestTransitions lists the other phases that each phase can lead to.
+var requestTransitions = map[requestPhase][]requestPhase{
+	seeking:  {queued, promised, placed, answered},
+	queued:   {promised, placed, answered},
+	promised: {seeking, queued, placed, answered},
+	placed:   {seeking, answered},
 }
 
-func (le *lease) want(since uint64) want {
-	w := want{Spec: le.Spec, uid: le.Owner.UID, since: since, private: le.Terms.Destroy, flock: le.flock()}
-	if le.Terms.HardOnly && w.Isolation == Any {
-		w.Isolation = Hard
+// become moves the request to a phase. As for a lease, a move that the table lacks is a bug.
+func (r *request) become(next requestPhase) {
+	if next != r.phase && !slices.Contains(requestTransitions[r.phase], next) {
+		panic(fmt.Sprintf("a request cannot go from %s to %s", r.phase, next))
 	}
-	return w
+	r.phase = next
 }
 
-// flock names the leases that should be on different cards.
-func (le *lease) flock() string {
-	if !le.Terms.Spread {
-		return ""
-	}
-	return le.Name
-}
-
-func (l *Ledger) unplace(r *request) {
-	l.changed = true
-	for _, le := range r.leases {
-		le.detach()
-	}
-}
-
-// complete grants a request whose devices are all ready, or sends it back to be placed again.
-func (l *Ledger) complete(r *request) {
-	ready := true
-	for _, le := range r.leases {
-		for _, h := range le.holds {
-			if h.card == nil || h.card.unfitness() != "" || h.card.Drained || (h.ready() && sharings[h.Isolation].crowded(h.card.room(everyLease), h.Grant)) {
-				l.unplace(r)
-				return
-			}
-			ready = ready && h.ready()
-		}
-	}
-	if !ready {
+// place gives the request the room that the plan has found for it.
+func (l *Ledger) place(r *request, plan place.Plan) {
+	if refused := l.commit(plan, r.entries); refused != nil {
+		l.refuseRequest(r, refused)
 		return
 	}
-	for _, le := range r.leases {
-		le.granted, le.dirty = true, true
-		le.start(l.now)
-		for _, h := range le.holds {
-			for _, process := range h.card.strays {
-				h.Bystanders = append(h.Bystanders, process.ID)
-			}
-		}
-		l.publish(le)
-		if len(r.tickets) == 1 {
-			le.ticket = r.tickets[0]
-		}
-		l.notify("granted", le, le.Spec.Share.Describe()+" on "+le.describeDevices()).Waited = l.now.Sub(r.arrived)
+	r.become(placed)
+	r.rounds.placements++
+	for _, e := range r.entries {
+		e.Become(lease.Preparing)
+	}
+}
+
+// unplace takes its room from a request whose devices cannot be made there. The next pass places it again.
+func (l *Ledger) unplace(r *request) {
+	r.become(seeking)
+	l.roomChanged = true
+	for _, e := range r.entries {
+		e.dropAllocations()
+		e.Become(lease.Queued)
+	}
+}
+
+// grantIfReady answers a placed request whose devices are all ready, or unplaces it if one never will be.
+func (l *Ledger) grantIfReady(r *request) {
+	if slices.ContainsFunc(r.entries, func(e *entry) bool { return e.anyAllocation(hasLostItsRoom) }) {
+		l.unplace(r)
+		return
+	}
+	if slices.ContainsFunc(r.entries, func(e *entry) bool { return !e.isReady() }) {
+		return
+	}
+	for _, e := range r.entries {
+		l.grant(e)
 	}
 	for _, ticket := range r.tickets {
-		l.reply(ticket, l.viewsOf(r.leases)...)
+		l.reply(ticket, l.viewsOf(r.entries)...)
 	}
-	l.forget(r)
-	l.changed = l.changed || len(l.requests) > 0 || len(r.leases) > 1 // waiters may now preempt it; replicas reach other cards
-}
-
-func (le *lease) start(now time.Time) {
-	le.Created = now
-	if le.TTL > 0 {
-		le.Expires = now.Add(le.TTL)
+	l.finish(r)
+	// Waiters may preempt the lease now, and its replicas may be on other cards.
+	if len(l.requests) > 0 || len(r.entries) > 1 {
+		l.roomChanged = true
 	}
 }
 
-// lookAgain reports whether a card has not been looked at since the request came: what is in the way may have left.
-func (l *Ledger) lookAgain(r *request) bool {
-	if l.now.Sub(r.arrived) >= secondLookPatience {
-		return false
+func hasLostItsRoom(a *card.Allocation) bool {
+	c := a.On
+	if c == nil || c.UnhealthyReason() != "" || c.Drained {
+		return true
 	}
-	w := r.want()
-	stale := false
-	for _, c := range l.cards {
-		if c.healthy() && c.seen < r.since && w.selects(c) {
-			c.lookAfter(r.since)
-			l.awaited[c], stale = true, true
+	return a.IsReady() && len(c.Unleased) > 0 && c.Snapshot().IsCrowdedOut(a.Allocation)
+}
+
+func (l *Ledger) grant(e *entry) {
+	e.Grant(l.now)
+	for _, a := range e.allocations {
+		for _, process := range a.On.Unleased {
+			a.PriorProcesses = append(a.PriorProcesses, process.ID)
 		}
 	}
-	return stale
+	if len(e.request.tickets) == 1 {
+		e.toldTo = e.request.tickets[0]
+	}
+	granted := e.event(record.EventGranted, e.Spec.Share.Describe()+" on "+e.describeDevices())
+	granted.Waited = l.now.Sub(e.request.Arrived)
+	l.emit(granted)
 }
 
-// noteLook has the queue served again when the last of the looks that it waits for has come.
-func (l *Ledger) noteLook(c *card) {
-	if l.awaited[c] && c.seen >= c.lookWanted {
-		delete(l.awaited, c)
-		l.changed = l.changed || len(l.awaited) == 0
+func (l *Ledger) answerDryRun(r *request, plan place.Plan) {
+	entries := make([]*entry, r.Placement.Replicas)
+	for i := range entries {
+		entries[i] = &entry{Lease: lease.NewPlanned(r.Draft, l.now)}
 	}
+	for _, admit := range plan.Admits() {
+		a := entries[admit.Replica].addAllocation()
+		a.Allocation = admit.Allocation.Allocation
+		a.On = l.byUUID[a.Card] // for the view only; the card is not told
+	}
+	l.reply(r.tickets[0], l.viewsOf(entries)...)
+	l.finish(r)
 }
 
-// learnProfiles turns MIG on for a card whose driver lists no profiles while it is off, and reports whether to wait for that.
-func (l *Ledger) learnProfiles(r *request) bool {
-	w := r.want()
-	if r.DryRun || !slices.Contains(w.isolations(), MIG) || !slices.ContainsFunc(l.cards, (*card).hidesProfiles) {
-		return false
-	}
-	for _, room := range l.rooms(everyLease) {
-		if room.closedTo(w) == nil && room.hidesProfiles() && room.forbids(MIG) == nil && room.cannotBecome(true, w) == nil {
-			room.probing, r.waiting = true, "enabling MIG to read the card's profiles"
-			room.retryNow()
-			return true
-		}
-	}
-	return false
-}
-
-func (l *Ledger) answerDryRun(r *request, grants [][]Grant) {
-	var views []LeaseView
-	for i, le := range r.leases {
-		le.start(l.now)
-		for _, grant := range grants[i] {
-			le.holds = append(le.holds, &hold{Grant: grant, lease: le, card: l.cardFor(grant.Card)})
-		}
-		views = append(views, l.viewOf(le))
-	}
-	l.reply(r.Ticket, views...)
-	l.forget(r)
-}
-
-func (l *Ledger) turnDown(r *request, refusal *Refusal) {
+func (l *Ledger) refuseRequest(r *request, refused *refusal.Error) {
 	for _, ticket := range r.tickets {
-		l.deny(ticket, refusal)
+		l.refuse(ticket, refused)
 	}
-	if !r.DryRun {
-		l.out.Notices = append(l.out.Notices, Notice{Time: l.now, Kind: "refused", Owner: r.Caller.User, Message: refusal.Message, Reason: string(refusal.Reason)})
+	if !r.asked.DryRun {
+		l.emit(record.Event{Kind: record.EventRefused, Owner: r.asked.Caller.User, Message: refused.Message, Reason: string(refused.Reason)})
 	}
 	l.drop(r)
 }
 
+// drop ends a request that gets no leases.
 func (l *Ledger) drop(r *request) {
-	l.changed = l.changed || r.queued
-	for _, le := range r.leases {
-		l.remove(le)
+	if r.phase == queued || r.phase == promised {
+		l.roomChanged = true // room may have been set aside for it
 	}
-	l.forget(r)
+	for _, e := range r.entries {
+		l.remove(e)
+	}
+	l.finish(r)
 }
 
-func (l *Ledger) forget(r *request) {
-	for _, le := range r.leases {
-		le.request = nil
+func (l *Ledger) finish(r *request) {
+	r.become(answered)
+	for _, e := range r.entries {
+		e.request = nil
 	}
 	l.requests = slices.DeleteFunc(l.requests, func(other *request) bool { return other == r })
-}
-
-// replacePending sends the requests that wait for a device on this card back to be placed again.
-func (l *Ledger) replacePending(c *card) {
-	for _, h := range slices.Clone(c.holds) {
-		if h.card != nil && !h.lease.granted && h.device() == "" {
-			l.unplace(h.lease.request)
-		}
-	}
 }

@@ -2,63 +2,66 @@ package ledger
 
 import (
 	"fmt"
-	"slices"
-	"strings"
+
+	"github.com/fracgpu/fracgpu/agent/internal/card"
+	"github.com/fracgpu/fracgpu/agent/internal/lease"
+	"github.com/fracgpu/fracgpu/agent/internal/place"
+	"github.com/fracgpu/fracgpu/agent/internal/policy"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 )
 
-// restore brings back the devices of a granted lease after a reboot, or after someone destroyed them.
-// An instance that still has its place is simply built again; this finds a place for one that has lost it.
-func (l *Ledger) restore(le *lease) {
-	for _, h := range le.holds {
-		// A cloud machine that is stopped and started comes back with other cards.
-		if c := h.card; c != nil && !c.present && c.Boot != l.boot && l.host.Surveyed && l.hasCards() {
-			h.unseat()
+// restore brings back the devices of a live lease after a reboot, or after someone has destroyed them.
+// A card creates a lost instance again by itself. This finds a place for an allocation that has lost that too.
+func (l *Ledger) restore(e *entry) {
+	if l.host.Surveyed {
+		for _, a := range e.allocations {
+			if l.isReplaced(a.On) {
+				a.Unplace()
+			}
 		}
-		if h.card == nil && l.host.Surveyed {
-			l.reseat(h)
+		for _, a := range e.allocations {
+			if a.On == nil && !l.placeAgain(e, a) {
+				break
+			}
 		}
 	}
-	lost := slices.ContainsFunc(le.holds, func(h *hold) bool {
-		return h.card == nil || (h.card.seen > 0 && (h.device() == "" || h.device() != h.Device))
-	})
-	switch {
-	case lost && !le.restoring:
-		le.restoring = true
-		l.notify("restoring", le, "its device is gone and will be made again")
-	case le.restoring && le.ready():
-		le.restoring = false
-		l.notify("restored", le, fmt.Sprintf("it is back on %s; run `fracgpuctl env %s` again", le.describeDevices(), le.ID))
+	lost := e.anyAllocation((*card.Allocation).IsLost)
+	switch phase := e.Phase(); {
+	case lost && phase != lease.Restoring:
+		e.Become(lease.Restoring)
+		l.emit(e.event(record.EventRestoring, "its device is gone and will be made again"))
+	case phase == lease.Restoring && e.isReady():
+		e.Become(lease.Active)
+		l.emit(e.event(record.EventRestored, fmt.Sprintf("it is back on %s; run `fracgpuctl env %s` again", e.describeDevices(), e.ID)))
+	case phase == lease.Loaded && !e.anyAllocation(func(a *card.Allocation) bool { return !a.On.Present }):
+		e.Become(lease.Active)
 	}
 }
 
-func (l *Ledger) reseat(h *hold) {
-	w := h.lease.want(l.seq).single()
-	if w.Isolation = h.Isolation; h.Isolation == Whole {
-		w.Isolation = Hard
-	}
-	for _, sibling := range h.lease.holds {
-		if sibling.card != nil && sibling.Instance == 0 {
-			w.avoid = append(w.avoid, sibling.card)
-		}
-	}
-	l.reservations, l.changed = nil, true // a lease that was granted comes before any waiter
-	rooms := l.rooms(everyLease)
-	if grants := rooms.place(w); grants != nil {
-		rooms.commit()
-		l.seat(h, grants[0])
-		h.Device = "" // until it is admitted, which is what ends the restoring
-		h.lease.dirty = true
-	}
+// isReplaced reports whether the host has booted with other cards than this one, as a cloud machine does that is stopped and started.
+func (l *Ledger) isReplaced(c *card.Card) bool {
+	return c != nil && !c.Present && c.Boot != l.boot && l.hasCards()
 }
 
-func (le *lease) describeDevices() string {
-	var parts []string
-	for _, h := range le.holds {
-		shape := string(h.Isolation)
-		if h.Isolation == MIG {
-			shape = h.Profile
-		}
-		parts = append(parts, fmt.Sprintf("GPU %d (%s)", h.card.facts.Index, shape))
+// placeAgain places the first allocation of the lease that has no card, and reports whether it could.
+// It ignores the room that is set aside for waiters, as a lease that was granted comes before any of them.
+func (l *Ledger) placeAgain(e *entry, a *card.Allocation) bool {
+	r := policy.Placement(&e.Lease.Lease).Single()
+	r.FailuresSince = place.NoFailures
+	r.Isolation = a.Isolation
+	if a.Isolation == record.Whole {
+		r.Isolation = record.Hard
 	}
-	return strings.Join(parts, ", ")
+	for _, sibling := range e.allocations {
+		if sibling.On != nil && sibling.Instance == 0 {
+			r.Avoid = append(r.Avoid, sibling.Card)
+		}
+	}
+	plan := l.snapshotCards().Place(r)
+	if plan == nil || l.commit(plan, []*entry{e}) != nil {
+		return false
+	}
+	a.Device = "" // it counts as lost until it is admitted
+	l.roomChanged = true
+	return true
 }

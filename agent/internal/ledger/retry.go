@@ -1,16 +1,18 @@
 package ledger
 
 import (
-	"slices"
 	"time"
+
+	"github.com/fracgpu/fracgpu/agent/internal/refusal"
 )
 
 // A request goes through the cards in rounds. In one round each card may fail it once at each step.
-// When only failures stand in its way, it pauses, and begins a new round. The pause is four times as long each time.
+// When only failures stand in its way, it pauses and begins a new round. The pause is four times as long each time.
 const (
-	firstRoundPause = 200 * time.Millisecond
-	quickRetries    = 2 // for every request: one second in all
-	queuedRetries   = 7 // for one that waits: about ten minutes
+	firstRoundPause   = 200 * time.Millisecond
+	longestRoundPause = 5 * time.Minute
+	quickRetries      = 2 // for every request: one second in all
+	queuedRetries     = 7 // for one that waits: about ten minutes
 )
 
 // rounds is how far a request has come in that.
@@ -20,70 +22,41 @@ type rounds struct {
 	placements int       // in this round
 }
 
-// beginRoundIfDue lets the cards that have failed the request try again.
-func (l *Ledger) beginRoundIfDue(r *request) {
+// beginRoundIfDue lets the cards that have failed the request try again, and reports whether it did.
+func (l *Ledger) beginRoundIfDue(r *request) bool {
 	if r.rounds.nextAt.IsZero() || l.now.Before(r.rounds.nextAt) {
-		return
+		return false
 	}
 	r.rounds = rounds{retries: r.rounds.retries + 1}
-	r.since = l.seq
+	r.Placement.FailuresSince = l.seq
+	return true
 }
 
-// planRound is for a request that only failures stand in the way of. It reports whether the request has a round left.
-func (l *Ledger) planRound(r *request) bool {
+// retryOrGiveUp is for a request that only failures stand in the way of. It plans the next round, if there is one.
+// It reports whether it has dealt with the request; if not, the request is queued or refused like any other without room.
+func (l *Ledger) retryOrGiveUp(r *request, p *pass, why *refusal.Error) (dealtWith bool) {
 	limit := quickRetries
 	if r.Wait {
 		limit = queuedRetries
 	}
 	if r.rounds.retries >= limit {
-		return false
+		if !r.Wait || !p.OnlyFailedCardsFit(&r.Waiter) {
+			return false
+		}
+		l.refuseRequest(r, refusal.New(why.Reason, "gave up after %d attempts: %s", r.rounds.retries+1, why.Message))
+		return true
 	}
 	if r.rounds.nextAt.IsZero() {
-		r.rounds.nextAt = l.now.Add(min(firstRoundPause<<(2*r.rounds.retries), longestRetry))
+		r.rounds.nextAt = l.now.Add(min(firstRoundPause<<(2*r.rounds.retries), longestRoundPause))
 	}
+	if r.phase == queued || r.rounds.retries >= quickRetries {
+		return false
+	}
+	r.waitingFor = "trying again after a card has failed"
 	return true
 }
 
-// failuresOn lists what has failed on the card, also long ago.
-func (c *card) failuresOn() []trouble {
-	var all []trouble
-	for _, t := range c.failures {
-		all = append(all, t)
-	}
-	for _, in := range c.Instances {
-		if in.stuck.seq != 0 {
-			all = append(all, in.stuck)
-		}
-	}
-	return all
-}
-
-// failedCards returns the cards that have failed the request in this round.
-func (l *Ledger) failedCards(w want) []*card {
-	return slices.DeleteFunc(slices.Clone(l.cards), func(c *card) bool {
-		return !w.selects(c) || !slices.ContainsFunc(c.failuresOn(), func(t trouble) bool { return t.stops(w) })
-	})
-}
-
-// blockedByFailures reports whether a new round could serve the request.
-func (l *Ledger) blockedByFailures(r *request) bool {
-	w := r.want()
-	if w.since > l.troubledAt {
-		return false
-	}
-	failed := l.failedCards(w)
-	w.since = l.seq + 1
-	return len(failed) > 0 && (slices.ContainsFunc(failed, (*card).hidesProfiles) || l.rooms(everyLease).hold(w, len(r.leases)))
-}
-
-// onlyFailedCardsFit reports whether waiting cannot help the request any more.
-func (l *Ledger) onlyFailedCardsFit(r *request) bool {
-	w := r.want()
-	w.avoid = l.failedCards(w)
-	return !l.idealRooms().hold(w, len(r.leases))
-}
-
-// placedTooOften bounds a round in which cards lose the request without a failed step, as one does that keeps dropping out.
-func (l *Ledger) placedTooOften(r *request) bool {
+// isPlacedTooOften bounds a round in which cards lose the request without a failed step, as one does that keeps dropping out.
+func (l *Ledger) isPlacedTooOften(r *request) bool {
 	return r.rounds.placements > 8+4*len(l.cards)
 }

@@ -8,6 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/fracgpu/fracgpu/agent/internal/order"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 )
 
@@ -22,8 +23,8 @@ func TestEveryRequestIsAnsweredHoweverItsCardsFail(t *testing.T) {
 		}
 		broken := map[string]error{}
 		for _, c := range w.cards {
-			for _, op := range []Op{SwitchMIG{}, Build{}, Destroy{}, Admit{}} {
-				broken[fmt.Sprintf("%s %T", c.facts.UUID, op)] = rapid.SampledFrom(faults).Draw(t, "fault")
+			for _, step := range []order.Order{order.SwitchMIG{}, order.Create{}, order.Destroy{}, order.Admit{}} {
+				broken[fmt.Sprintf("%s %T", c.facts.UUID, step)] = rapid.SampledFrom(faults).Draw(t, "fault")
 			}
 		}
 		ask := w.askFor(rapid.SampledFrom([]string{"1g.10gb", "7g.80gb", "4GiB", "whole"}).Draw(t, "share"))
@@ -36,7 +37,7 @@ func TestEveryRequestIsAnsweredHoweverItsCardsFail(t *testing.T) {
 		fault := func(c *fakeCard) error { return broken[fmt.Sprintf("%s %T", c.facts.UUID, c.order)] }
 		steps := w.passFailing(patience, fault)
 		if _, answered := w.replies[ask.Ticket]; !answered {
-			t.Fatalf("no answer; the queue is %+v", w.ledger.Queue())
+			t.Fatalf("no answer; the queue is %+v", w.queue())
 		}
 		if steps > 100*len(w.cards) {
 			t.Fatalf("%d steps were tried", steps)

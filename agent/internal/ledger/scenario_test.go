@@ -14,6 +14,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/rogpeppe/go-internal/txtar"
 
+	"github.com/fracgpu/fracgpu/agent/internal/policy"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/share"
 )
@@ -57,7 +59,7 @@ type scenario struct {
 }
 
 func (s *scenario) do(words []string) string {
-	s.notices, s.killed = nil, nil
+	s.events, s.killed = nil, nil
 	duration := func(text string) time.Duration {
 		parsed, _ := share.ParseDuration(text)
 		return parsed
@@ -71,7 +73,7 @@ func (s *scenario) do(words []string) string {
 		if !slices.Contains(s.users, words[2]) {
 			s.users = append(s.users, words[2])
 		}
-		ask.Caller = Caller{User: User{UID: 1 + slices.Index(s.users, words[2]), Name: words[2]}, Groups: []string{strings.TrimRight(words[2], "0123456789")}}
+		ask.Caller = policy.Caller{User: record.User{UID: 1 + slices.Index(s.users, words[2]), Name: words[2]}, Groups: []string{strings.TrimRight(words[2], "0123456789")}}
 		options := map[string]string{"isolation": "any"}
 		for _, option := range words[4:] {
 			name, value, _ := strings.Cut(option, "=")
@@ -79,7 +81,7 @@ func (s *scenario) do(words []string) string {
 		}
 		_, ask.Wait = options["wait"]
 		ask.WaitFor, ask.TTL, ask.Idle = duration(options["wait"]), duration(options["ttl"]), duration(options["idle"])
-		ask.Class, ask.Team, ask.Name, ask.Spec.Isolation, ask.RequestID = options["class"], options["team"], options["name"], Isolation(options["isolation"]), words[1]
+		ask.Class, ask.Team, ask.Name, ask.Spec.Isolation, ask.RequestID = options["class"], options["team"], options["name"], record.Isolation(options["isolation"]), words[1]
 		s.apply(ask)
 		asked, _ := s.ledger.LeaseOfRequest(ask.Caller.UID, words[1])
 		s.ids[words[1]] = asked.ID
@@ -116,13 +118,13 @@ func (s *scenario) do(words []string) string {
 
 func (s *scenario) describe() string {
 	text := ""
-	for _, notice := range s.notices {
-		if notice.Lease != "" {
-			text += notice.Lease + " "
+	for _, event := range s.events {
+		if event.Lease != "" {
+			text += event.Lease + " "
 		}
-		text += notice.Kind + ": " + notice.Message + "\n"
-		if notice.Held != nil && notice.Held.Advice != "" {
-			text += "advice: " + notice.Held.Advice + "\n"
+		text += string(event.Kind) + ": " + event.Message + "\n"
+		if event.Held != nil && event.Held.Advice != "" {
+			text += "advice: " + event.Held.Advice + "\n"
 		}
 	}
 	for _, signal := range s.killed {

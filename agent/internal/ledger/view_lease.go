@@ -5,27 +5,16 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/fracgpu/fracgpu/agent/internal/card"
+	"github.com/fracgpu/fracgpu/agent/internal/lease"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
-)
-
-// State is where a lease is in its life. These words are part of the API.
-type State string
-
-// The states.
-const (
-	StatePlanned   State = "planned"
-	StateQueued    State = "queued"
-	StatePreparing State = "preparing"
-	StateActive    State = "active"
-	StateRestoring State = "restoring"
-	StateEnding    State = "ending"
-	StateEnded     State = "ended"
 )
 
 // LeaseView is a lease at one moment. It shares nothing that the ledger will change.
 type LeaseView struct {
-	Lease
-	State     State
+	record.Lease
+	State     lease.State
 	Detail    string
 	Devices   []DeviceView
 	Borrowing bool
@@ -33,46 +22,25 @@ type LeaseView struct {
 	Note      string // the last thing that was done to its processes
 }
 
-// Nodes returns the device nodes of all of the lease's shares.
-func (v LeaseView) Nodes() []gpu.Node {
-	var nodes []gpu.Node
-	for _, device := range v.Devices {
-		for _, node := range device.Nodes {
-			if !slices.Contains(nodes, node) {
-				nodes = append(nodes, node)
-			}
-		}
-	}
-	return nodes
-}
-
-// DeviceView is one share of a lease.
+// DeviceView is one allocation of a lease.
 type DeviceView struct {
-	Grant
+	record.Allocation
 	GPU       int
 	Model     string
 	Processes []gpu.Process
 	Healthy   bool
 	Watched   bool // its card answers, so Processes is current
 	Activity  float64
-	Measured  bool // Activity is
+	Measured  bool // Activity is known
 }
 
-// UsedMiB sums the memory of the share's processes.
-func (d DeviceView) UsedMiB() int { return memoryOf(d.Processes) }
-
-func memoryOf(processes []gpu.Process) int {
-	sum := 0
-	for _, process := range processes {
-		sum += process.MemoryMiB
-	}
-	return sum
-}
+// UsedMiB sums the memory of the allocation's processes.
+func (d DeviceView) UsedMiB() int { return gpu.MemoryOf(d.Processes) }
 
 // Lease returns one lease, also when it has recently ended.
 func (l *Ledger) Lease(id string) (LeaseView, bool) {
-	if le := l.byID[id]; le != nil {
-		return l.viewOf(le), true
+	if e := l.byID[id]; e != nil {
+		return l.viewOf(e), true
 	}
 	for _, past := range slices.Backward(l.ended) {
 		if past.ID == id {
@@ -90,108 +58,74 @@ func (l *Ledger) LeaseOfRequest(uid int, requestID string) (LeaseView, bool) {
 	return LeaseView{}, false
 }
 
-// Queue returns the leases that wait for room.
-func (l *Ledger) Queue() []LeaseView {
-	views := l.viewsOf(slices.DeleteFunc(slices.Clone(l.leases), func(le *lease) bool { return len(le.holds) > 0 }))
-	slices.SortStableFunc(views, func(a, b LeaseView) int { return cmp.Compare(a.Position, b.Position) })
-	return views
+// LeaseList is the leases that have room or wait for it.
+type LeaseList struct {
+	Granted []LeaseView // oldest first
+	Queue   []LeaseView // first in line first
+}
+
+// List returns the leases of the matching owners.
+func (l *Ledger) List(match func(owner record.User) bool) LeaseList {
+	granted := l.entriesWhere(func(e *entry) bool { return e.IsGranted() && match(e.Owner) })
+	waiting := l.entriesWhere(func(e *entry) bool { return e.Phase() == lease.Queued && match(e.Owner) })
+	slices.SortStableFunc(waiting, func(a, b *entry) int { return cmp.Compare(a.request.position, b.request.position) })
+	return LeaseList{Granted: l.viewsOf(granted), Queue: l.viewsOf(waiting)}
 }
 
 // Leases returns the granted leases, oldest first.
-func (l *Ledger) Leases() []LeaseView { return l.viewsOf(l.grantedLeases()) }
+func (l *Ledger) Leases() []LeaseView { return l.viewsOf(l.entriesWhere((*entry).IsGranted)) }
 
-func (l *Ledger) grantedLeases() []*lease {
-	return slices.DeleteFunc(slices.Clone(l.leases), func(le *lease) bool { return !le.granted })
-}
-
-func (l *Ledger) viewsOf(leases []*lease) []LeaseView {
-	views := make([]LeaseView, len(leases))
-	for i, le := range leases {
-		views[i] = l.viewOf(le)
+func (l *Ledger) viewsOf(entries []*entry) []LeaseView {
+	views := make([]LeaseView, len(entries))
+	for i, e := range entries {
+		views[i] = l.viewOf(e)
 	}
 	return views
 }
 
-func (l *Ledger) viewOf(le *lease) LeaseView {
-	view := LeaseView{Lease: le.record()}
-	view.State, view.Detail = le.state()
-	view.Note, view.Borrowing = le.note, le.borrowing
-	if view.State == StateQueued {
-		view.Position = le.request.position
+func (l *Ledger) viewOf(e *entry) LeaseView {
+	view := LeaseView{Lease: e.record(), State: e.State(), Detail: e.detail(), Note: e.Note, Borrowing: e.Borrowing}
+	if e.Phase() == lease.Queued {
+		view.Position = e.request.position
 	}
-	for _, h := range le.holds {
-		device := DeviceView{Grant: h.Grant, GPU: -1, Processes: h.processes}
-		if h.card != nil {
-			device.GPU, device.Model = h.card.facts.Index, h.card.facts.Model
-			in := findInstance(h.card.Instances, h.Instance)
-			device.Healthy = h.card.unfitness() == "" && (in == nil || in.Fault.What == "")
-			device.Watched = h.card.healthy()
-			if h.EnforcedBy == ByMPS && h.card.state.MPS[h.Device].Problem != "" {
-				device.EnforcedBy = ByWatchdog // a process that cannot reach MPS runs without it
-			}
-			device.Activity, device.Measured = l.activity(h)
-		}
-		view.Devices = append(view.Devices, device)
+	for _, a := range e.allocations {
+		view.Devices = append(view.Devices, l.viewOfAllocation(a))
 	}
 	return view
 }
 
-func (le *lease) state() (State, string) {
-	switch {
-	case le.ID == "":
-		return StatePlanned, ""
-	case le.ending():
-		return StateEnding, le.End.Detail
-	case len(le.holds) == 0:
-		return StateQueued, cmp.Or(le.request.waiting, "looking for room")
-	case !le.granted:
-		return StatePreparing, le.progress()
-	case le.restoring || slices.ContainsFunc(le.holds, func(h *hold) bool { return h.card == nil || !h.card.present }):
-		return StateRestoring, le.progress()
+func (l *Ledger) viewOfAllocation(a *card.Allocation) DeviceView {
+	view := DeviceView{Allocation: a.Allocation, GPU: -1, Processes: a.Processes, Healthy: a.IsHealthy()}
+	view.EnforcedBy = a.CurrentEnforcer()
+	view.Activity, view.Measured = a.Activity(l.now)
+	if a.On != nil {
+		view.GPU = a.On.Facts.Index
+		view.Model = a.On.Facts.Model
+		view.Watched = a.On.Answers()
 	}
-	for _, h := range le.holds {
-		if sick := h.card.unfitness(); sick != "" {
-			return StateActive, fmt.Sprintf("GPU %d %s", h.card.facts.Index, sick)
-		}
-	}
-	if le.idleWarned {
-		return StateActive, "idle, and reclaimed soon"
-	}
-	if le.Warned {
-		return StateActive, "expires soon"
-	}
-	return StateActive, le.note
+	return view
 }
 
-// progress says what is being done to make the lease's devices ready.
-func (le *lease) progress() string {
-	for _, h := range le.holds {
-		c := h.card
-		switch {
-		case h.ready():
-			continue
-		case c == nil:
-			return "waiting for room"
-		case !c.present:
-			return fmt.Sprintf("waiting for card %s, which is missing", c.UUID)
-		}
-		for _, kind := range []opKind{kindSwitch, kindBuild, kindAdmit} {
-			if t, troubled := c.troubles[kind]; troubled && le.granted {
-				return fmt.Sprintf("GPU %d %s", c.facts.Index, t.text)
+// detail says in words what there is to know beyond the lease's state.
+func (e *entry) detail() string {
+	switch e.State() {
+	case lease.StateQueued:
+		return cmp.Or(e.request.waitingFor, "looking for room")
+	case lease.StatePreparing, lease.StateRestoring:
+		for _, a := range e.allocations {
+			if !a.IsReady() {
+				return a.Progress()
 			}
 		}
-		doing := "preparing the share"
-		if c.running != nil {
-			switch op := c.running.op.(type) {
-			case SwitchMIG:
-				doing = map[bool]string{true: "enabling MIG", false: "disabling MIG"}[op.On]
-			case Destroy:
-				doing = "clearing away a warm instance"
-			case Build:
-				doing = "creating " + cmp.Or(h.Profile, "an instance")
+	case lease.StateActive:
+		for _, a := range e.allocations {
+			if a.On != nil && a.On.UnhealthyReason() != "" {
+				return fmt.Sprintf("GPU %d %s", a.On.Facts.Index, a.On.UnhealthyReason())
 			}
 		}
-		return fmt.Sprintf("%s on GPU %d", doing, c.facts.Index)
+		return e.Notice()
+	case lease.StateEnding:
+		return e.End.Detail
 	}
 	return ""
 }

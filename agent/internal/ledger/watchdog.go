@@ -1,94 +1,92 @@
 package ledger
 
 import (
-	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"syscall"
 	"time"
 
+	"github.com/fracgpu/fracgpu/agent/internal/card"
 	"github.com/fracgpu/fracgpu/agent/internal/config"
+	"github.com/fracgpu/fracgpu/agent/internal/order"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/proc"
 	"github.com/fracgpu/fracgpu/internal/share"
 )
 
-// Signal asks for a process to be signalled.
-type Signal struct {
-	Process    gpu.Process
-	Signal     syscall.Signal
-	Checkpoint bool // a process that catches it still needs its GPU, to save its work
-}
-
+// killInterval is how often KILL is sent again to a process that is still there.
 const killInterval = time.Second
 
 // stop sends a process TERM or the checkpoint signal, and KILL from the end of the grace period on. With no grace there is only KILL.
-// It is called for as long as the process is seen, and reports whether this is the first time.
-func (l *Ledger) stop(process gpu.Process, grace time.Duration, checkpoint bool) bool {
-	killAt, known := l.dying[process.ID]
+// It must be called for as long as the process is seen, and reports whether this is the first time.
+func (l *Ledger) stop(process gpu.Process, grace time.Duration, checkpoint bool) (first bool) {
+	if process.UID < 0 {
+		return false // it is gone, or out of our sight
+	}
+	killAt, known := l.nextKill[process.ID]
+	cutsGraceShort := grace == 0 && killAt.Sub(l.now) > killInterval
 	switch {
-	case process.UID < 0: // gone, or out of our sight
-		return false
 	case !known && grace > 0:
-		l.dying[process.ID] = l.now.Add(grace)
-		first := Signal{Process: process, Signal: syscall.SIGTERM, Checkpoint: checkpoint}
+		signal := order.Signal{Process: process, Signal: syscall.SIGTERM, Checkpoint: checkpoint}
 		if checkpoint {
-			first.Signal = syscall.Signal(l.config.Policy.CheckpointSignal)
+			signal.Signal = syscall.Signal(l.config.Policy.CheckpointSignal)
 		}
-		l.out.Signals = append(l.out.Signals, first)
-	case !l.now.Before(killAt) || (grace == 0 && killAt.Sub(l.now) > killInterval):
-		l.dying[process.ID] = l.now.Add(killInterval)
-		l.out.Signals = append(l.out.Signals, Signal{Process: process, Signal: syscall.SIGKILL})
+		l.out.Signals = append(l.out.Signals, signal)
+		l.nextKill[process.ID] = l.now.Add(grace)
+	case !l.now.Before(killAt) || cutsGraceShort:
+		l.out.Signals = append(l.out.Signals, order.Signal{Process: process, Signal: syscall.SIGKILL})
+		l.nextKill[process.ID] = l.now.Add(killInterval)
 	}
 	return !known
 }
 
-// police holds the processes on a card to their shares. It runs after each look.
-func (l *Ledger) police(c *card) {
-	for _, h := range c.holds {
-		if h.soft() {
-			l.holdToLimit(h)
-		}
+func (l *Ledger) forgetStoppedProcesses() {
+	maps.DeleteFunc(l.nextKill, func(_ proc.ID, killAt time.Time) bool { return l.now.Sub(killAt) > time.Minute })
+}
+
+// enforce holds the processes on a card to their shares. It runs after each poll.
+func (l *Ledger) enforce(c *card.Card) {
+	for _, a := range c.Allocations {
+		l.killOverLimit(a)
 	}
-	if c.mode == config.ModeOff {
+	if c.Mode() == config.ModeOff {
 		return
 	}
-	for _, process := range c.strays {
-		if i := slices.IndexFunc(l.leases, func(le *lease) bool { return le.fathered(process) }); i >= 0 {
-			l.condemn(l.leases[i], process, "trespass", fmt.Sprintf("it ran on GPU %d, outside its share; leave CUDA_VISIBLE_DEVICES as the lease sets it", c.facts.Index))
-		} else if l.config.Policy.Unleased == config.EndUnleased && !l.config.HandsOff && !process.Graphics {
-			if l.stop(process, l.config.Policy.GracePeriod.Duration, false) {
-				l.notify("unleased", nil, fmt.Sprintf("ending %s (pid %d, user %s): it uses GPU %d without a lease", process.Command, process.PID, process.User, c.facts.Index))
-			}
+	for _, process := range c.Unleased {
+		if i := slices.IndexFunc(l.entries, func(e *entry) bool { return e.IsDescendant(process) }); i >= 0 {
+			why := fmt.Sprintf("it ran on GPU %d, outside its share; leave CUDA_VISIBLE_DEVICES as the lease sets it", c.Facts.Index)
+			l.kill(l.entries[i], process, record.EventTrespass, why)
+		} else {
+			l.stopUnleased(c, process)
 		}
 	}
 }
 
-// holdToLimit keeps the oldest processes that fit in the share together, and stops the others.
-func (l *Ledger) holdToLimit(h *hold) {
-	limit := h.MemoryMiB
-	if len(h.processes) == 1 && h.processes[0].ViaMPS {
-		limit += h.OverheadMiB // MPS limits what a client allocates, and NVML counts its context on top
-	}
-	total := memoryOf(h.processes)
-	if total <= limit {
-		return
-	}
-	kept := 0
-	for _, process := range slices.SortedFunc(slices.Values(h.processes), func(a, b gpu.Process) int {
-		return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.PID, b.PID))
-	}) {
-		if kept+process.MemoryMiB <= limit {
-			kept += process.MemoryMiB
-			continue
-		}
-		l.condemn(h.lease, process, "over_limit", fmt.Sprintf("its %s brought the lease to %s, over its %s; lease more, or use less",
-			share.FormatSize(process.MemoryMiB), share.FormatSize(total), share.FormatSize(h.MemoryMiB)))
+func (l *Ledger) killOverLimit(a *card.Allocation) {
+	for _, process := range a.OverLimit() {
+		why := fmt.Sprintf("its %s brought the lease to %s, over its %s; lease more, or use less",
+			share.FormatSize(process.MemoryMiB), share.FormatSize(gpu.MemoryOf(a.Processes)), share.FormatSize(a.MemoryMiB))
+		l.kill(l.byID[a.Lease.ID], process, record.EventOverLimit, why)
 	}
 }
 
-func (l *Ledger) condemn(le *lease, process gpu.Process, kind, why string) {
-	if l.stop(process, 0, false) {
-		le.note = fmt.Sprintf("stopped %s (pid %d): %s", process.Command, process.PID, why)
-		l.notify(kind, le, le.note)
+// kill ends a process of a lease at once, and tells the owner why.
+func (l *Ledger) kill(e *entry, process gpu.Process, kind record.EventKind, why string) {
+	if first := l.stop(process, 0, false); first {
+		e.Note = fmt.Sprintf("stopped %s (pid %d): %s", process.Command, process.PID, why)
+		l.emit(e.event(kind, e.Note))
+	}
+}
+
+// stopUnleased ends a process that has no lease, if the operator wants that.
+func (l *Ledger) stopUnleased(c *card.Card, process gpu.Process) {
+	if l.config.Policy.Unleased != config.EndUnleased || l.config.HandsOff || process.Graphics {
+		return
+	}
+	if first := l.stop(process, l.config.Policy.GracePeriod.Duration, false); first {
+		message := fmt.Sprintf("ending %s (pid %d, user %s): it uses GPU %d without a lease", process.Command, process.PID, process.User, c.Facts.Index)
+		l.emit(hostEvent(record.EventUnleased, message))
 	}
 }

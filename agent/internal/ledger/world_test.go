@@ -12,7 +12,10 @@ import (
 	"time"
 
 	"github.com/fracgpu/fracgpu/agent/internal/config"
-	"github.com/fracgpu/fracgpu/agent/internal/placement"
+	"github.com/fracgpu/fracgpu/agent/internal/order"
+	"github.com/fracgpu/fracgpu/agent/internal/place"
+	"github.com/fracgpu/fracgpu/agent/internal/policy"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/proc"
 	"github.com/fracgpu/fracgpu/internal/share"
@@ -31,18 +34,19 @@ type world struct {
 	boots    int
 	serial   int
 	cards    []*fakeCard
+	gated    bool // an instance opens only for its lease's owner
 
 	leaseDisk, cardDisk map[string][]byte
 	replies             map[Ticket]Reply
-	notices             []Notice
-	history             []Notice
-	killed              []Signal
+	events              []record.Event
+	history             []record.Event
+	killed              []order.Signal
 }
 
 type fakeCard struct {
 	facts    gpu.Card
 	state    gpu.State
-	order    Op
+	order    order.Order
 	shown    []gpu.Instance // by the last full look
 	foreign  map[int]bool   // by instance id
 	stubborn map[int]bool   // by pid
@@ -106,7 +110,7 @@ func decodeAll[Record any](w *world, disk map[string][]byte) []Record {
 
 // restart is a kill -9: only the disk and the cards are left.
 func (w *world) restart() {
-	stored := Stored{Leases: decodeAll[Lease](w, w.leaseDisk), Cards: decodeAll[CardRecord](w, w.cardDisk)}
+	stored := record.State{Leases: decodeAll[record.Lease](w, w.leaseDisk), Cards: decodeAll[record.Card](w, w.cardDisk)}
 	if err := stored.Check(); err != nil {
 		w.t.Fatalf("%v", err)
 	}
@@ -136,8 +140,8 @@ func (w *world) card(uuid string) *fakeCard {
 	return w.cards[index]
 }
 
-func (w *world) apply(event Event) {
-	outcome := w.ledger.Apply(w.now, event)
+func (w *world) apply(input Input) {
+	outcome := w.ledger.Apply(w.now, input)
 	for id, record := range outcome.Changes.Leases {
 		if delete(w.leaseDisk, id); record != nil {
 			w.leaseDisk[id], _ = json.Marshal(record)
@@ -146,18 +150,21 @@ func (w *world) apply(event Event) {
 	for uuid, record := range outcome.Changes.Cards {
 		w.cardDisk[uuid], _ = json.Marshal(record)
 	}
-	for _, order := range outcome.Orders {
-		if c := w.card(order.Card); c.order == nil {
-			c.order = order.Op
+	for _, bug := range outcome.Bugs {
+		w.t.Fatalf("a plan failed its check: %v", bug)
+	}
+	for _, next := range outcome.Orders {
+		if c := w.card(next.Card); c.order == nil {
+			c.order = next.Order
 		} else {
-			w.t.Fatalf("%s got %#v while busy", order.Card, order.Op)
+			w.t.Fatalf("%s got %#v while busy", next.Card, next.Order)
 		}
 	}
 	for _, reply := range outcome.Replies {
 		w.replies[reply.Ticket] = reply
 	}
 	w.history = append(w.history, outcome.Changes.History...)
-	w.notices = append(w.notices, outcome.Notices...)
+	w.events = append(w.events, outcome.Events...)
 	for _, signal := range outcome.Signals {
 		w.killed = append(w.killed, signal)
 		for _, c := range w.cards {
@@ -170,65 +177,65 @@ func (w *world) apply(event Event) {
 
 // work carries out the card's order, or fails it with fault, and reports.
 func (w *world) work(c *fakeCard, fault error) {
-	op := c.order
-	if op == nil {
+	step := c.order
+	if step == nil {
 		return
 	}
 	c.order = nil
-	result := Result{Card: c.facts.UUID, Err: w.perform(c, op, fault)}
-	if admit, ok := op.(Admit); ok && result.Err == nil {
-		result.Admissions = make([]Admission, len(admit.Tenants))
+	result := Result{Card: c.facts.UUID, Err: w.perform(c, step, fault)}
+	if admit, ok := step.(order.Admit); ok && result.Err == nil {
+		result.Admissions = slices.Repeat([]order.Admission{{Gated: w.gated}}, len(admit.Allocations))
 	}
 	if errors.Is(fault, gpu.ErrLost) {
-		result.LookErr = fault
+		result.PollErr = fault
 	} else {
 		state := c.state
 		state.Processes, state.Instances = slices.Clone(state.Processes), slices.Clone(state.Instances)
-		look, _ := op.(Look)
-		if look.Quick {
+		poll, _ := step.(order.Poll)
+		if poll.Quick {
 			state.Instances = c.shown
 		}
 		c.shown = state.Instances
-		result.State, result.Quick = &state, look.Quick
+		result.State, result.Quick = &state, poll.Quick
 	}
 	w.apply(result)
 }
 
 // perform changes the card. With a fault, a build or a destroy stops half-way.
-func (w *world) perform(c *fakeCard, op Op, fault error) error {
-	switch op := op.(type) {
-	case Look:
+func (w *world) perform(c *fakeCard, step order.Order, fault error) error {
+	switch step := step.(type) {
+	case order.Poll:
 		return nil
-	case SwitchMIG:
+	case order.SwitchMIG:
 		if len(c.state.Instances)+len(c.state.Processes) > 0 {
 			return gpu.ErrInUse
 		} else if fault == nil {
-			c.state.MIG, c.state.MIGPending = op.On, op.On
+			c.state.MIG, c.state.MIGPending = step.On, step.On
 		}
-	case Build:
-		if op.New && !c.create(w.next(), op.ProfileID, op.Start) {
+	case order.Create:
+		if step.New && !c.create(w.next(), step.ProfileID, step.Start) {
 			return gpu.ErrNotCreated
 		}
-		in := c.instance(op.ProfileID, op.Start)
+		in := c.instance(step.ProfileID, step.Start)
 		if in == nil {
 			return gpu.ErrNotFound
 		}
-		for _, count := range op.Computes {
+		for _, count := range step.Computes {
 			if fault == nil {
 				in.Computes = append(slices.Clip(in.Computes), gpu.Compute{Slices: count, UUID: fmt.Sprint("MIG-", w.next())})
 			}
 		}
-	case Destroy:
-		in := c.instance(op.ProfileID, op.Start)
+	case order.Destroy:
+		in := c.instance(step.ProfileID, step.Start)
 		if in == nil {
 			return nil
 		} else if c.foreign[in.ID] {
-			w.t.Fatalf("destroyed someone else's instance at %d", op.Start)
+			w.t.Fatalf("destroyed someone else's instance at %d", step.Start)
 		}
 		if in.Computes = slices.DeleteFunc(slices.Clone(in.Computes), func(compute gpu.Compute) bool { return !c.runs(compute.UUID) }); len(in.Computes) > 0 {
 			return gpu.ErrInUse
 		} else if fault == nil {
-			c.state.Instances = slices.DeleteFunc(c.state.Instances, func(other gpu.Instance) bool { return other.Start == op.Start })
+			c.state.Instances = slices.DeleteFunc(c.state.Instances, func(other gpu.Instance) bool { return other.Start == step.Start })
 		}
 	}
 	return fault
@@ -248,7 +255,7 @@ func (c *fakeCard) create(id, profileID, start int) bool {
 		if in.ProfileID == profileID {
 			alike++
 		}
-		if alike == profile.Max || placement.Span(in.Start, in.Size)&placement.Span(start, profile.Size) != 0 {
+		if alike == profile.Max || place.Span(in.Start, in.Size)&place.Span(start, profile.Size) != 0 {
 			return false
 		}
 	}
@@ -273,10 +280,10 @@ func (c *fakeCard) exit(pid int) {
 }
 
 // start runs a process of the lease's owner on its first device, and returns its pid.
-func (w *world) start(lease LeaseView, memoryMiB int) int {
-	c, pid := w.card(lease.Devices[0].Card), 1000+w.next()
+func (w *world) start(held LeaseView, memoryMiB int) int {
+	c, pid := w.card(held.Devices[0].Card), 1000+w.next()
 	c.state.Processes = append(c.state.Processes, gpu.Process{
-		ID: proc.ID{PID: pid, Start: uint64(pid)}, UID: lease.Owner.UID, User: lease.Owner.Name, Command: "job", Card: c.facts.UUID, Key: lease.Key, Device: lease.Devices[0].Device, MemoryMiB: memoryMiB,
+		ID: proc.ID{PID: pid, Start: uint64(pid)}, UID: held.Owner.UID, User: held.Owner.Name, Command: "job", Card: c.facts.UUID, Key: held.Key, Device: held.Devices[0].Device, MemoryMiB: memoryMiB,
 	})
 	return pid
 }
@@ -306,31 +313,37 @@ func (w *world) pass(duration, step time.Duration) {
 func (w *world) passFailing(duration time.Duration, fault func(*fakeCard) error) (steps int) {
 	for end := w.now.Add(duration); w.now.Before(end); w.now = w.now.Add(max(100*time.Millisecond, duration/200)) {
 		w.apply(Tick{})
-		for rounds := 0; slices.ContainsFunc(w.cards, func(c *fakeCard) bool { return c.order != nil }); rounds++ {
-			if rounds > 500 {
-				w.t.Fatalf("the ledger never comes to rest")
-			}
-			for _, c := range w.cards {
-				if _, look := c.order.(Look); look || c.order == nil {
-					w.work(c, nil)
-					continue
-				}
+		steps += w.settleFailing(fault)
+	}
+	return steps
+}
+
+// settleFailing is settle with steps that fail. A poll fails only on a card that is lost.
+func (w *world) settleFailing(fault func(*fakeCard) error) (steps int) {
+	for rounds := 0; slices.ContainsFunc(w.cards, func(c *fakeCard) bool { return c.order != nil }); rounds++ {
+		if rounds > 500 {
+			w.t.Fatalf("the ledger never comes to rest")
+		}
+		for _, c := range w.cards {
+			if c.order != nil && c.order.Kind() != order.KindPoll {
 				steps++
-				w.work(c, fault(c))
 			}
+			w.work(c, fault(c))
 		}
 	}
 	return steps
 }
 
-func user(uid int) Caller { return Caller{User: User{UID: uid, Name: fmt.Sprint("user", uid)}} }
+func user(uid int) policy.Caller {
+	return policy.Caller{User: record.User{UID: uid, Name: fmt.Sprint("user", uid)}}
+}
 
 func (w *world) askFor(text string) Ask {
 	parsed, err := share.Parse(text)
 	if err != nil {
 		w.t.Fatalf("%v", err)
 	}
-	return Ask{Ticket: Ticket(w.next()), Caller: user(1), Spec: Spec{Share: parsed, Isolation: Any, Count: 1}}
+	return Ask{Ticket: Ticket(w.next()), Request: policy.Request{Caller: user(1), Spec: record.Spec{Share: parsed, Isolation: record.Any, Count: 1}}}
 }
 
 // get asks and waits for the answer.
@@ -341,5 +354,9 @@ func (w *world) get(ask Ask) Reply {
 }
 
 func (w *world) release(id string) {
-	w.apply(Release{Ticket: Ticket(w.next()), Caller: Caller{User: User{Name: "root"}, Operator: true}, ID: id})
+	w.apply(Release{Ticket: Ticket(w.next()), Caller: policy.Caller{User: record.User{Name: "root"}, Operator: true}, ID: id})
+}
+
+func (w *world) queue() []LeaseView {
+	return w.ledger.List(func(record.User) bool { return true }).Queue
 }

@@ -4,31 +4,31 @@ import (
 	"log/slog"
 	"sync"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 )
 
-// backlog is how many notices a subscriber may fall behind by before it is cut off.
+// backlog is how many events a subscriber may fall behind by before it is cut off.
 const backlog = 1024
 
-// Broadcast hands each notice to the log and to every subscriber, without ever waiting for one.
+// Broadcast hands each event to the log and to every subscriber, without ever waiting for one.
 type Broadcast struct {
-	observers   []func(ledger.Notice)
+	observers   []func(record.Event)
 	mutex       sync.Mutex
-	subscribers map[chan *ledger.Notice]func(ledger.Notice) bool
+	subscribers map[chan *record.Event]func(record.Event) bool
 }
 
-// Observe has a quick function called with every notice. Call it before the loop runs.
-func (b *Broadcast) Observe(observer func(ledger.Notice)) {
+// Observe has a quick function called with every event. Call it before the loop runs.
+func (b *Broadcast) Observe(observer func(record.Event)) {
 	b.observers = append(b.observers, observer)
 }
 
-// Subscribe returns the wanted notices from now on, to be read only. The channel is closed when its reader falls behind.
-func (b *Broadcast) Subscribe(wanted func(ledger.Notice) bool) (notices <-chan *ledger.Notice, cancel func()) {
-	channel := make(chan *ledger.Notice, backlog)
+// Subscribe returns the wanted events from now on, to be read only. The channel is closed when its reader falls behind.
+func (b *Broadcast) Subscribe(wanted func(record.Event) bool) (events <-chan *record.Event, cancel func()) {
+	channel := make(chan *record.Event, backlog)
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
 	if b.subscribers == nil {
-		b.subscribers = map[chan *ledger.Notice]func(ledger.Notice) bool{}
+		b.subscribers = map[chan *record.Event]func(record.Event) bool{}
 	}
 	b.subscribers[channel] = wanted
 	return channel, func() {
@@ -38,27 +38,27 @@ func (b *Broadcast) Subscribe(wanted func(ledger.Notice) bool) (notices <-chan *
 	}
 }
 
-func (b *Broadcast) publish(notice ledger.Notice) {
-	attributes := []any{"event", notice.Kind}
-	if notice.Lease != "" {
-		attributes = append(attributes, "lease", notice.Lease)
+func (b *Broadcast) publish(event record.Event) {
+	attributes := []any{"event", event.Kind}
+	if event.Lease != "" {
+		attributes = append(attributes, "lease", event.Lease)
 	}
-	if notice.Owner.Name != "" {
-		attributes = append(attributes, "owner", notice.Owner.Name)
+	if event.Owner.Name != "" {
+		attributes = append(attributes, "owner", event.Owner.Name)
 	}
-	slog.Info(notice.Message, attributes...)
+	slog.Info(event.Message, attributes...)
 	for _, observe := range b.observers {
-		observe(notice)
+		observe(event)
 	}
 
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
 	for channel, wanted := range b.subscribers {
-		if !wanted(notice) {
+		if !wanted(event) {
 			continue
 		}
 		select {
-		case channel <- &notice:
+		case channel <- &event:
 		default:
 			close(channel)
 			delete(b.subscribers, channel)

@@ -7,12 +7,12 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 )
 
-// Call posts an event that the ledger answers, and waits. If ctx ends first, the ledger is told that the caller has gone.
-func (l *Loop) Call(ctx context.Context, event func(ledger.Ticket) ledger.Event) ([]ledger.LeaseView, error) {
+// Call posts an input that the ledger answers, and waits. If ctx ends first, the ledger is told that the caller has gone.
+func (l *Loop) Call(ctx context.Context, input func(ledger.Ticket) ledger.Input) ([]ledger.LeaseView, error) {
 	ticket, answer := ledger.Ticket(l.tickets.Add(1)), make(chan ledger.Reply, 1)
 	l.enqueue(func() {
 		l.callers[ticket] = answer
-		l.apply(event(ticket))
+		l.apply(input(ticket))
 	})
 	select {
 	case <-l.stopped:
@@ -47,7 +47,7 @@ func Read[Snapshot any](ctx context.Context, l *Loop, take func(*ledger.Ledger) 
 	}
 }
 
-// Refresh has the cards looked at, and waits a moment for that. A slow card only leaves its own picture old.
+// Refresh has the cards polled, and waits a moment for that. A slow card only leaves its own picture old.
 func (l *Loop) Refresh(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 250*time.Millisecond)
 	defer cancel()

@@ -7,7 +7,10 @@ import (
 	"time"
 
 	"github.com/fracgpu/fracgpu/agent/internal/family"
+	"github.com/fracgpu/fracgpu/agent/internal/lease"
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/policy"
+	"github.com/fracgpu/fracgpu/agent/internal/refusal"
 )
 
 const familyInterval = 300 * time.Millisecond
@@ -20,12 +23,13 @@ func (l *Loop) FollowFamilies(ctx context.Context) {
 		if err != nil {
 			return
 		}
-		for _, lease := range made {
-			if _, live := bindings[lease]; !live {
-				l.cgroups().Remove(lease)
+		for _, id := range made {
+			if _, live := bindings[id]; !live {
+				l.cgroups().Remove(id)
 			}
 		}
-		if time.Sleep(familyInterval); len(bindings)+len(made) == 0 {
+		time.Sleep(familyInterval)
+		if len(bindings)+len(made) == 0 {
 			select {
 			case <-l.bound:
 			case <-ctx.Done():
@@ -38,12 +42,12 @@ func (l *Loop) cgroups() family.Cgroups {
 	return family.Cgroups{Root: l.host.Root, Links: filepath.Join(l.host.RunDir, "cgroups")}
 }
 
-func (l *Loop) scanFamilies(ctx context.Context, thorough bool) (map[string]ledger.Binding, error) {
+func (l *Loop) scanFamilies(ctx context.Context, thorough bool) (map[string]lease.Binding, error) {
 	l.scanning.Lock() // reports must reach the ledger in the order in which they were made
 	defer l.scanning.Unlock()
 	bindings, err := Read(ctx, l, (*ledger.Ledger).Bindings)
 	for _, report := range l.families.Scan(bindings, thorough) {
-		l.Post(report)
+		l.Post(ledger.Family(report))
 	}
 	return bindings, err
 }
@@ -52,30 +56,29 @@ func (l *Loop) scanFamilies(ctx context.Context, thorough bool) (map[string]ledg
 func (l *Loop) Rescan(ctx context.Context) { _, _ = l.scanFamilies(ctx, false) }
 
 // Attach puts the caller, and all that it will start, on a lease.
-func (l *Loop) Attach(ctx context.Context, caller ledger.Caller, id string) ([]ledger.LeaseView, error) {
-	type verdict struct {
-		lease   ledger.LeaseView
-		refusal *ledger.Refusal
-	}
-	v, err := Read(ctx, l, func(book *ledger.Ledger) (v verdict) {
-		v.lease, v.refusal = book.MayAttach(id, caller)
-		return v
+func (l *Loop) Attach(ctx context.Context, caller policy.Caller, id string) ([]ledger.LeaseView, error) {
+	var refused *refusal.Error
+	view, err := Read(ctx, l, func(book *ledger.Ledger) (found ledger.LeaseView) {
+		found, refused = book.MayAttach(id, caller)
+		return found
 	})
 	if err != nil {
 		return nil, err
-	} else if v.refusal != nil {
-		return nil, v.refusal
 	}
-	cgroup := v.lease.Holder.Cgroup
-	if v.lease.Holder.Attached {
+	if refused != nil {
+		return nil, refused
+	}
+	cgroup := view.Holder.Cgroup
+	if view.Holder.Attached {
 		// The holder is about to exit and leave children behind. This is the last moment at which they are its descendants.
 		_, _ = l.scanFamilies(ctx, true)
 	} else if !l.Config().HandsOff {
-		if cgroup, err = l.cgroups().Confine(ctx, v.lease, caller.Process); err != nil {
+		cgroup, err = l.cgroups().Confine(ctx, view.Lease, caller.Process)
+		if err != nil {
 			slog.Warn("the lease gets no cgroup; its processes are followed by descent", "lease", id, "error", err)
 		}
 	}
-	return l.Call(ctx, func(ticket ledger.Ticket) ledger.Event {
+	return l.Call(ctx, func(ticket ledger.Ticket) ledger.Input {
 		return ledger.Attach{Ticket: ticket, Caller: caller, ID: id, Cgroup: cgroup}
 	})
 }

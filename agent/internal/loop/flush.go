@@ -5,6 +5,9 @@ import (
 	"log/slog"
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/order"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/agent/internal/refusal"
 	"github.com/fracgpu/fracgpu/internal/cdi"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 )
@@ -17,11 +20,14 @@ func (l *Loop) flush() {
 	if !outcome.Changes.Empty() {
 		l.commit(outcome.Changes)
 	}
-	for _, order := range outcome.Orders {
-		l.dispatch(order)
+	for _, bug := range outcome.Bugs {
+		slog.Error("a plan failed its check, and was dropped", "error", bug)
 	}
-	for _, notice := range outcome.Notices {
-		l.Notices.publish(notice)
+	for _, next := range outcome.Orders {
+		l.dispatch(next)
+	}
+	for _, event := range outcome.Events {
+		l.Events.publish(event)
 	}
 	for _, signal := range outcome.Signals {
 		go l.host.Send(signal)
@@ -44,34 +50,33 @@ func (l *Loop) flush() {
 	}
 }
 
-func (l *Loop) commit(changes ledger.Changes) {
+func (l *Loop) commit(changes record.Changes) {
 	err := l.store.Commit(changes)
 	if (err == nil) != (l.diskErr == nil) {
 		slog.Warn("the state file's health changed", "writable", err == nil, "error", err)
 		l.apply(ledger.Storage{Err: err})
 	}
-	if l.diskErr = err; err != nil {
+	l.diskErr = err
+	if err != nil {
 		changes.Add(l.pending.Changes)
 		l.pending.Changes = changes
 	}
 }
 
-func (l *Loop) dispatch(order ledger.Order) {
-	switch order.Op.(type) {
-	case ledger.Look, ledger.Admit:
-	default:
-		if l.diskErr != nil { // the intent is not on disk, so the hardware must not change
-			l.apply(ledger.Result{Card: order.Card, Err: fmt.Errorf("cannot write the state: %w; %w", l.diskErr, gpu.ErrNotCreated)})
-			return
-		}
+func (l *Loop) dispatch(next ledger.CardOrder) {
+	kind := next.Order.Kind()
+	// While the intent is not on disk, the shape of the hardware must not change.
+	if l.diskErr != nil && kind != order.KindPoll && kind != order.KindAdmit {
+		l.apply(ledger.Result{Card: next.Card, Err: fmt.Errorf("cannot write the state: %w; %w", l.diskErr, gpu.ErrNotCreated)})
+		return
 	}
-	l.orders[order.Card] <- order.Op
+	l.orders[next.Card] <- next.Order
 }
 
 func (l *Loop) answer(reply ledger.Reply) {
 	for _, lease := range reply.Leases {
 		if _, unsaved := l.pending.Changes.Leases[lease.ID]; unsaved && l.diskErr != nil {
-			reply = ledger.Reply{Ticket: reply.Ticket, Refusal: ledger.StorageRefusal(l.diskErr)}
+			reply = ledger.Reply{Ticket: reply.Ticket, Refusal: refusal.CannotStore(l.diskErr)}
 			l.apply(ledger.Abandon{Ticket: reply.Ticket})
 			break
 		}

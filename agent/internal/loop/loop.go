@@ -1,4 +1,4 @@
-// Package loop is the one goroutine that owns the ledger. It feeds it events and carries out what it decides.
+// Package loop is the one goroutine that owns the ledger. It feeds it inputs and carries out what it decides.
 package loop
 
 import (
@@ -11,13 +11,14 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/config"
 	"github.com/fracgpu/fracgpu/agent/internal/family"
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/order"
 	"github.com/fracgpu/fracgpu/agent/internal/store"
 	"github.com/fracgpu/fracgpu/agent/internal/worker"
 	"github.com/fracgpu/fracgpu/internal/cdi"
 	"github.com/fracgpu/fracgpu/internal/hostpath"
 )
 
-// Events that arrive together share one write to disk.
+// Inputs that arrive together share one write to disk.
 const maxBatch = 128
 
 // ErrStopped means that the daemon is shutting down.
@@ -25,7 +26,7 @@ var ErrStopped = errors.New("fracgpud is shutting down")
 
 // Loop serialises all access to the ledger.
 type Loop struct {
-	Notices Broadcast
+	Events Broadcast
 
 	inbox   chan func()
 	stopped chan struct{}
@@ -41,7 +42,7 @@ type Loop struct {
 	ledger    *ledger.Ledger
 	store     *store.Store
 	devices   *cdi.Registry
-	orders    map[string]chan<- ledger.Op
+	orders    map[string]chan<- order.Order
 	callers   map[ledger.Ticket]chan<- ledger.Reply
 	pending   ledger.Outcome // decided, but not yet stored or carried out
 	reads     []func()
@@ -60,7 +61,7 @@ func New(book *ledger.Ledger, state *store.Store, host worker.Host) *Loop {
 	l := &Loop{
 		host: host, devices: devices, appliedAt: time.Now(),
 		inbox: make(chan func(), maxBatch), stopped: make(chan struct{}), bound: make(chan struct{}, 1), ledger: book, store: state,
-		orders: map[string]chan<- ledger.Op{}, callers: map[ledger.Ticket]chan<- ledger.Reply{},
+		orders: map[string]chan<- order.Order{}, callers: map[ledger.Ticket]chan<- ledger.Reply{},
 	}
 	l.config.Store(book.Config())
 	return l
@@ -95,7 +96,7 @@ func (l *Loop) Run(ctx context.Context) {
 	}
 }
 
-func (l *Loop) apply(event ledger.Event) {
+func (l *Loop) apply(input ledger.Input) {
 	now := time.Now()
 	// The monotonic clock is not set, and stands still while the host is suspended.
 	if jump := now.Round(0).Sub(l.appliedAt.Round(0)) - now.Sub(l.appliedAt); jump.Abs() > 2*time.Second {
@@ -103,7 +104,7 @@ func (l *Loop) apply(event ledger.Event) {
 	}
 	l.appliedAt = now
 	// Deadlines are stored as wall-clock times, so the monotonic reading is stripped.
-	l.pending.Add(l.ledger.Apply(now.Round(0), event))
+	l.pending.Add(l.ledger.Apply(now.Round(0), input))
 }
 
 func (l *Loop) enqueue(task func()) {
@@ -114,25 +115,39 @@ func (l *Loop) enqueue(task func()) {
 }
 
 // Post tells the ledger something.
-func (l *Loop) Post(event ledger.Event) { l.enqueue(func() { l.apply(event) }) }
+func (l *Loop) Post(input ledger.Input) { l.enqueue(func() { l.apply(input) }) }
 
 // Serve gives the ledger a card, and runs its worker until the loop stops.
 func (l *Loop) Serve(w *worker.Worker, introduced func()) {
-	ops := make(chan ledger.Op, 1) // a card has one order at a time, so the loop never waits here
+	orders := make(chan order.Order, 1) // a card has one order at a time, so the loop never waits here
 	l.enqueue(func() {
-		l.orders[w.Card().UUID] = ops
+		l.orders[w.Card().UUID] = orders
 		l.apply(ledger.Found{Card: w.Card()})
 	})
 	for first := true; ; first = false {
 		select {
 		case <-l.stopped:
 			return
-		case op := <-ops:
-			l.Post(w.Do(op))
+		case next := <-orders:
+			l.Post(ledger.Result(w.Do(next)))
 		}
 		if first {
-			go w.Sample(func() time.Duration { return l.Config().Metrics.Interval.Duration }, l.Post, l.stopped)
+			go l.sample(w)
 			introduced()
 		}
 	}
+}
+
+func (l *Loop) sample(w *worker.Worker) {
+	uuid := w.Card().UUID
+	interval := func() time.Duration { return l.Config().Metrics.Interval.Duration }
+	report := func(reading worker.Reading) {
+		for _, fault := range reading.Faults {
+			l.Post(ledger.Faulted{Card: uuid, Fault: fault})
+		}
+		if reading.Sample != nil {
+			l.Post(ledger.Sampled{Card: uuid, Sample: *reading.Sample})
+		}
+	}
+	w.Sample(interval, report, l.stopped)
 }

@@ -11,7 +11,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/fracgpu/fracgpu/agent/internal/config"
+	"github.com/fracgpu/fracgpu/agent/internal/explain"
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/nvml"
 )
@@ -37,7 +39,7 @@ func selectFields(counters []config.Counter) (selected []nvml.Field, unknown []s
 
 // CheckCounters returns the warning about a configuration's counters file, which may be empty.
 func CheckCounters(settings *config.Config) ledger.Condition {
-	condition := ledger.Condition{Code: "fields_unavailable"}
+	condition := ledger.Condition{Code: explain.FieldsUnavailable}
 	if _, unknown := selectFields(settings.Metrics.Counters); len(unknown) > 0 {
 		condition.Message = "metrics.counters_file names fields that fracgpu cannot supply: " + strings.Join(unknown, ", ")
 	}
@@ -47,10 +49,10 @@ func CheckCounters(settings *config.Config) ledger.Condition {
 func collectDCGM(out chan<- prometheus.Metric, s *snapshot, hostname string) {
 	fields, _ := selectFields(s.counters)
 	// A device's figures are a container's only when no other shares the device.
-	users := map[string]ledger.Container{}
+	users := map[string]record.Container{}
 	for _, lease := range s.leases {
 		for _, device := range lease.Devices {
-			if device.EnforcedBy == ledger.ByHardware {
+			if device.EnforcedBy == record.ByHardware {
 				users[device.Device] = lease.Container
 			}
 		}

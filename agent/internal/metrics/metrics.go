@@ -19,8 +19,11 @@ import (
 	"github.com/prometheus/exporter-toolkit/web"
 
 	"github.com/fracgpu/fracgpu/agent/internal/config"
+	"github.com/fracgpu/fracgpu/agent/internal/explain"
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/loop"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/agent/internal/refusal"
 )
 
 // Exporter is the metrics endpoint.
@@ -42,7 +45,7 @@ type snapshot struct {
 	counters []config.Counter
 }
 
-// New returns an exporter that counts the loop's notices. Call it before the loop runs.
+// New returns an exporter that counts the loop's events. Call it before the loop runs.
 func New(events *loop.Loop) *Exporter {
 	counter := func(name, help string) prometheus.CounterOpts { return prometheus.CounterOpts{Name: name, Help: help} }
 	e := &Exporter{
@@ -55,29 +58,29 @@ func New(events *loop.Loop) *Exporter {
 		}),
 	}
 	e.hostname, _ = os.Hostname()
-	e.refusals.WithLabelValues(string(ledger.ReasonNoRoom))
+	e.refusals.WithLabelValues(string(refusal.NoRoom))
 	for _, reason := range reclaimReasons {
 		e.reclaims.WithLabelValues(reason)
 	}
 	e.registry.MustRegister(e, e.grants, e.refusals, e.reclaims, e.latency,
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	events.Notices.Observe(e.count)
+	events.Events.Observe(e.count)
 	return e
 }
 
 var reclaimReasons = []string{"expired", "idle", "preempted", "over_limit", "trespass", "unleased"}
 
-func (e *Exporter) count(notice ledger.Notice) {
+func (e *Exporter) count(event record.Event) {
 	switch {
-	case notice.Kind == "granted":
+	case event.Kind == record.EventGranted:
 		e.grants.Inc()
-		e.latency.Observe(notice.Waited.Seconds())
-	case notice.Kind == "refused":
-		e.refusals.WithLabelValues(notice.Reason).Inc()
-	case notice.Kind == "ending" && slices.Contains(reclaimReasons, notice.Reason):
-		e.reclaims.WithLabelValues(notice.Reason).Inc()
-	case slices.Contains(reclaimReasons, notice.Kind):
-		e.reclaims.WithLabelValues(notice.Kind).Inc()
+		e.latency.Observe(event.Waited.Seconds())
+	case event.Kind == record.EventRefused:
+		e.refusals.WithLabelValues(event.Reason).Inc()
+	case event.Kind == record.EventEnding && slices.Contains(reclaimReasons, event.Reason):
+		e.reclaims.WithLabelValues(event.Reason).Inc()
+	case slices.Contains(reclaimReasons, string(event.Kind)):
+		e.reclaims.WithLabelValues(string(event.Kind)).Inc()
 	}
 }
 
@@ -122,7 +125,7 @@ func (e *Exporter) Address() string {
 func (e *Exporter) Serve(ctx context.Context, address string, webConfig func() string, tried func()) {
 	warn := func(err error) {
 		slog.Debug("cannot serve metrics", "error", err)
-		e.loop.Post(ledger.Condition{Code: "metrics_unavailable", Message: fmt.Sprintf("metrics are not served (%v); leasing goes on", err)})
+		e.loop.Post(ledger.Condition{Code: explain.MetricsUnavailable, Message: fmt.Sprintf("metrics are not served (%v); leasing goes on", err)})
 	}
 	for ctx.Err() == nil {
 		path := webConfig()
@@ -134,7 +137,7 @@ func (e *Exporter) Serve(ctx context.Context, address string, webConfig func() s
 		if err == nil {
 			bound := listener.Addr().String()
 			e.address.Store(&bound)
-			e.loop.Post(ledger.Condition{Code: "metrics_unavailable"})
+			e.loop.Post(ledger.Condition{Code: explain.MetricsUnavailable})
 			tried()
 			e.serveUntil(ctx, listener, path, func() bool { return webConfig() != path })
 			e.address.Store(nil)

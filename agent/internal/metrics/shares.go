@@ -7,6 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/version"
 	"github.com/fracgpu/fracgpu/internal/vgpu"
 )
@@ -42,7 +43,7 @@ func collectHost(out chan<- prometheus.Metric, s *snapshot) {
 		if warning.GPU >= 0 {
 			card = strconv.Itoa(warning.GPU)
 		}
-		warnings[[2]string{warning.Code, card}]++
+		warnings[[2]string{string(warning.Code), card}]++
 	}
 	for key, count := range warnings {
 		gauge(out, "fracgpu_warnings", "The warnings that status shows.", count, "code", key[0], "gpu", key[1])
@@ -59,7 +60,7 @@ func collectCard(out chan<- prometheus.Metric, card ledger.CardView) {
 	gauge(out, "fracgpu_gpu_up", "1 while the card gives measurements; at 0 its DCGM series are absent.", flag(card.Sampled), labels...)
 	gauge(out, "fracgpu_gpu_healthy", "1 while the card is fit to be leased.", flag(card.Healthy), labels...)
 	gauge(out, "fracgpu_gpu_drained", "1 while the card is drained.", flag(card.Drained), labels...)
-	gauge(out, "fracgpu_gpu_unleased_processes", "Processes on the card that have no lease.", float64(len(card.Strays)), labels...)
+	gauge(out, "fracgpu_gpu_unleased_processes", "Processes on the card that have no lease.", float64(len(card.Unleased)), labels...)
 	gauge(out, "fracgpu_gpu_free_memory_bytes", "The largest soft share that the card could give now.", float64(card.SoftFreeMiB)*mebibyte, labels...)
 	if card.Fraction > 0 {
 		gauge(out, "fracgpu_gpu_fraction", "The part of a physical card that the device is.", card.Fraction, labels...)
@@ -97,8 +98,8 @@ func collectLeases(out chan<- prometheus.Metric, s *snapshot) {
 	}
 }
 
-func containerLabels(c ledger.Container) []string {
-	if c == (ledger.Container{}) {
+func containerLabels(c record.Container) []string {
+	if c == (record.Container{}) {
 		return nil
 	}
 	return []string{"namespace", c.Namespace, "pod", c.Pod, "container", c.Name}

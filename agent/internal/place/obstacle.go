@@ -77,7 +77,7 @@ func because(cause Cause) *Obstacle { return &Obstacle{Cause: cause} }
 // closedTo says why the card gives no share of any kind to the request.
 func (c *Card) closedTo(r Request) *Obstacle {
 	switch {
-	case !r.Selects(c):
+	case !r.Selects(c.Card):
 		return because(NotSelected)
 	case c.Unhealthy != "":
 		return because(Unhealthy)

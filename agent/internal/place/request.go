@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/internal/gpu"
 )
 
 // Request is what is to be placed.
@@ -31,7 +32,7 @@ const (
 )
 
 // Selects reports whether the request allows the card.
-func (r Request) Selects(c *Card) bool {
+func (r Request) Selects(c gpu.Card) bool {
 	if r.GPU != "" && !c.Is(r.GPU) {
 		return false
 	}

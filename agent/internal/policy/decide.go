@@ -166,19 +166,23 @@ func (p *Pass) WithWaysOut(w *Waiter, refused *refusal.Error) *refusal.Error {
 
 // nextToExpire returns the lease that expires first on the cards that the waiter allows, or nil.
 func (p *Pass) nextToExpire(w *Waiter) *Lease {
-	allowed := slices.DeleteFunc(slices.Clone(p.host.Cards), func(c *place.Card) bool { return !w.Placement.Selects(c) })
+	allowed := slices.DeleteFunc(slices.Clone(p.host.Cards), func(c *place.Card) bool { return !w.Placement.Selects(c.Card) })
 	expiring := p.leasesOn(allowed, func(lease *Lease) bool { return lease.Granted && !lease.Expires.IsZero() })
-	if len(expiring) == 0 {
-		return nil
+	var next *Lease
+	for i := range p.host.Leases {
+		lease := &p.host.Leases[i]
+		if (next == nil || lease.Expires.Before(next.Expires)) && slices.Contains(expiring, lease) {
+			next = lease
+		}
 	}
-	return slices.MinFunc(expiring, byExpiry)
+	return next
 }
 
 // failedCards returns the cards whose failures count against the waiter.
 func (p *Pass) failedCards(w *Waiter) place.Cards {
 	var failed place.Cards
 	for _, c := range p.host.Cards {
-		if w.Placement.Selects(c) && c.HasFailed(w.Placement) {
+		if w.Placement.Selects(c.Card) && c.HasFailed(w.Placement) {
 			failed = append(failed, c)
 		}
 	}

@@ -2,6 +2,7 @@
 package record
 
 import (
+	"slices"
 	"time"
 
 	"github.com/fracgpu/fracgpu/internal/gpu"
@@ -95,6 +96,19 @@ type Lease struct {
 
 // IsBound reports whether the lease lasts only as long as its holder and the holder's descendants.
 func (l *Lease) IsBound() bool { return l.Holder.PID != 0 }
+
+// Nodes returns the device nodes of all of the lease's allocations, each once.
+func (l *Lease) Nodes() []gpu.Node {
+	var nodes []gpu.Node
+	for _, allocation := range l.Allocations {
+		for _, node := range allocation.Nodes {
+			if !slices.Contains(nodes, node) {
+				nodes = append(nodes, node)
+			}
+		}
+	}
+	return nodes
+}
 
 // SpreadGroup names the leases that should be on other cards than this one, or returns "".
 func (l *Lease) SpreadGroup() string {

@@ -22,25 +22,25 @@ func (s *service) ResumeGpu(ctx context.Context, request *fracgpuv1.ResumeGpuReq
 
 func (s *service) ResetGpu(ctx context.Context, request *fracgpuv1.ResetGpuRequest) (*fracgpuv1.ResetGpuResponse, error) {
 	s.Loop.Refresh(ctx) // a process that has just exited must not be in the way
-	card, err := s.actOnCard(ctx, request.GetGpu(), func(ticket ledger.Ticket, name string) ledger.Event {
+	card, err := s.actOnCard(ctx, request.GetGpu(), func(ticket ledger.Ticket, name string) ledger.Input {
 		return ledger.ResetCard{Ticket: ticket, Caller: callerOf(ctx), GPU: name}
 	})
 	return &fracgpuv1.ResetGpuResponse{Gpu: card}, err
 }
 
 func (s *service) drain(ctx context.Context, name string, on bool) (*fracgpuv1.Gpu, error) {
-	return s.actOnCard(ctx, name, func(ticket ledger.Ticket, name string) ledger.Event {
+	return s.actOnCard(ctx, name, func(ticket ledger.Ticket, name string) ledger.Input {
 		return ledger.Drain{Ticket: ticket, Caller: callerOf(ctx), GPU: name, On: on}
 	})
 }
 
-// actOnCard gives the ledger an event about one card, and returns the card as it is after the answer.
-func (s *service) actOnCard(ctx context.Context, name string, event func(ledger.Ticket, string) ledger.Event) (*fracgpuv1.Gpu, error) {
+// actOnCard gives the ledger an input about one card, and returns the card as it is after the answer.
+func (s *service) actOnCard(ctx context.Context, name string, input func(ledger.Ticket, string) ledger.Input) (*fracgpuv1.Gpu, error) {
 	if err := checkText("gpu", name); err != nil {
 		return nil, err
 	}
 	name = strings.TrimSpace(name)
-	if _, err := s.Loop.Call(ctx, func(ticket ledger.Ticket) ledger.Event { return event(ticket, name) }); err != nil {
+	if _, err := s.Loop.Call(ctx, func(ticket ledger.Ticket) ledger.Input { return input(ticket, name) }); err != nil {
 		return nil, err
 	}
 	host, err := loop.Read(ctx, s.Loop, (*ledger.Ledger).Status)

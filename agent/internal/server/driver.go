@@ -4,24 +4,22 @@ import (
 	"context"
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
-	"github.com/fracgpu/fracgpu/agent/internal/loop"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/agent/internal/refusal"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
 	"github.com/fracgpu/fracgpu/internal/vgpu"
 )
 
 func (s *service) InstallDriver(ctx context.Context, request *fracgpuv1.InstallDriverRequest) (*fracgpuv1.InstallDriverResponse, error) {
-	refusal, err := loop.Read(ctx, s.Loop, func(book *ledger.Ledger) *ledger.Refusal { return book.CheckAdmin(callerOf(ctx), "install a driver") })
-	if err != nil {
-		return nil, err
-	} else if refusal != nil {
-		return nil, refusal
+	if refused := callerOf(ctx).CheckAdmin(s.Loop.Config(), "install a driver"); refused != nil {
+		return nil, refused
 	}
 	plan, err := s.Driver.Install(ctx, request.GetDryRun())
 	if err != nil {
-		return nil, &ledger.Refusal{Reason: ledger.ReasonCannotInstall, Message: "cannot install the driver: " + err.Error()}
+		return nil, &refusal.Error{Reason: refusal.CannotInstall, Message: "cannot install the driver: " + err.Error()}
 	}
 	if !request.GetDryRun() && len(plan) > 0 {
-		s.Loop.Post(ledger.Note{Caller: callerOf(ctx), Kind: "driver_install", Message: "the driver's install was started by hand"})
+		s.Loop.Post(ledger.Note{Caller: callerOf(ctx), Kind: record.EventDriverInstall, Message: "the driver's install was started by hand"})
 	}
 	return &fracgpuv1.InstallDriverResponse{Plan: plan}, nil
 }

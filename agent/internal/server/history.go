@@ -10,6 +10,7 @@ import (
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/loop"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/agent/internal/usage"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
 )
@@ -20,9 +21,9 @@ func (s *service) ListHistory(ctx context.Context, request *fracgpuv1.ListHistor
 	}
 	id, limit := toID(request.GetLeaseId()), cmp.Or(int(request.GetLimit()), 100)
 	var events []*fracgpuv1.Event
-	err := s.Store.History(request.GetSince().AsTime(), id, func(notice ledger.Notice) bool {
-		if id == "" || notice.Lease == id {
-			events = append(events, eventMessage(notice))
+	err := s.Store.History(request.GetSince().AsTime(), id, func(event record.Event) bool {
+		if id == "" || event.Lease == id {
+			events = append(events, eventMessage(event))
 		}
 		return len(events) < limit && ctx.Err() == nil
 	})
@@ -50,13 +51,13 @@ func (s *service) GetUsage(ctx context.Context, request *fracgpuv1.GetUsageReque
 		return nil, err
 	}
 	counted := map[string]time.Time{} // a lease that ends between the two readings is in both
-	for _, notice := range slices.Backward(live) {
-		counted[notice.Lease] = notice.Held.From
-		report.Add(notice)
+	for _, event := range slices.Backward(live) {
+		counted[event.Lease] = event.Held.From
+		report.Add(event)
 	}
-	err = s.Store.History(report.From, `"held"`, func(notice ledger.Notice) bool {
-		if notice.Held != nil && !counted[notice.Lease].Equal(notice.Held.From) {
-			report.Add(notice)
+	err = s.Store.History(report.From, `"held"`, func(event record.Event) bool {
+		if event.Held != nil && !counted[event.Lease].Equal(event.Held.From) {
+			report.Add(event)
 		}
 		return ctx.Err() == nil
 	})

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/refusal"
 )
 
 // Limits on each user but root, so that none can keep the daemon from the others.
@@ -86,7 +86,7 @@ func (l *limiter) begin(ctx context.Context) (end func(), err error) {
 	end = func() { l.with(from.caller.UID, func(a *allowance) { a.calls-- }) }
 	if limit != "" {
 		end()
-		return nil, &ledger.Refusal{Reason: ledger.ReasonTooMany, Message: "you are past the limit of " + limit + " for one user; slow down and try again"}
+		return nil, &refusal.Error{Reason: refusal.TooMany, Message: "you are past the limit of " + limit + " for one user; slow down and try again"}
 	}
 	return end, nil
 }

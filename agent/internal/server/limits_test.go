@@ -10,14 +10,15 @@ import (
 
 	"google.golang.org/grpc/peer"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/policy"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 )
 
 func TestCallsAreLimitedForEachUserAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		limits := &limiter{users: map[int]*allowance{}}
 		callsUntilRefused := func(uid int, keepOpen bool) (count int, refusal string) {
-			ctx := peer.NewContext(context.Background(), &peer.Peer{AuthInfo: peerInfo{caller: ledger.Caller{User: ledger.User{UID: uid}}}})
+			ctx := peer.NewContext(context.Background(), &peer.Peer{AuthInfo: peerInfo{caller: policy.Caller{User: record.User{UID: uid}}}})
 			for ; count < 5000; count++ {
 				end, err := limits.begin(ctx)
 				if err != nil {

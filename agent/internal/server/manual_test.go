@@ -13,7 +13,7 @@ import (
 	"google.golang.org/genproto/googleapis/rpc/code"
 	"google.golang.org/grpc/status"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/refusal"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
 )
 
@@ -64,7 +64,7 @@ func TestTheManualListsEveryCall(t *testing.T) {
 func TestTheManualListsEveryReasonUnderItsStatus(t *testing.T) {
 	statuses := map[string]string{}
 	for _, reason := range inSource(`\bReason = "(\w+)"`) {
-		statuses[reason] = code.Code(status.Code(toStatus(&ledger.Refusal{Reason: ledger.Reason(reason)}))).String()
+		statuses[reason] = code.Code(status.Code(toStatus(&refusal.Error{Reason: refusal.Reason(reason)}))).String()
 	}
 	if diff := cmp.Diff(statuses, listed(t, "## Refusals", 2)); diff != "" {
 		t.Error(diff)
@@ -72,7 +72,7 @@ func TestTheManualListsEveryReasonUnderItsStatus(t *testing.T) {
 }
 
 func TestTheManualListsEveryKindOfEvent(t *testing.T) {
-	kinds := inSource(`(?:\.notify\(|\.notifyCard\(\w+, \w+, |\.condemn\([^"]+|Kind: )"(\w+)"`)
+	kinds := inSource(`\bEventKind = "(\w+)"`)
 	if diff := cmp.Diff(kinds, slices.Sorted(maps.Keys(listed(t, "## Events", 1)))); diff != "" {
 		t.Error(diff)
 	}

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
 	"github.com/fracgpu/fracgpu/internal/cdi"
 	"github.com/fracgpu/fracgpu/internal/gpu"
@@ -27,7 +28,7 @@ func leaseMessage(lease ledger.LeaseView, withSecrets bool) *fracgpuv1.Lease {
 		CreatedAt: timestamp(lease.Created), ExpiresAt: timestamp(lease.Expires), EndReason: string(lease.End.Reason), Note: lease.Note,
 		Class: lease.Class, Team: lease.Team, Preemptible: lease.Terms.Preemptible, Borrowing: lease.Borrowing, QueuePosition: int32(lease.Position),
 	}
-	if c := lease.Container; c != (ledger.Container{}) {
+	if c := lease.Container; c != (record.Container{}) {
 		message.Container = &fracgpuv1.Container{Namespace: c.Namespace, Pod: c.Pod, Name: c.Name}
 	}
 	if lease.Terms.Idle > 0 {
@@ -74,7 +75,7 @@ func statusMessage(host ledger.HostView) *fracgpuv1.GetStatusResponse {
 		message.Gpus = append(message.Gpus, cardMessage(card))
 	}
 	for _, warning := range host.Warnings {
-		message.Warnings = append(message.Warnings, &fracgpuv1.Warning{Code: warning.Code, Message: warning.Message, Gpu: int32(warning.GPU)})
+		message.Warnings = append(message.Warnings, &fracgpuv1.Warning{Code: string(warning.Code), Message: warning.Message, Gpu: int32(warning.GPU)})
 	}
 	return message
 }
@@ -86,7 +87,7 @@ func cardMessage(card ledger.CardView) *fracgpuv1.Gpu {
 		Path: card.Path, PathReason: card.PathReason, Mode: string(card.Mode), Healthy: card.Healthy,
 		Fraction: card.Fraction, MemoryMib: int32(card.MemoryMiB), UsableMemoryMib: int32(card.UsableMiB),
 		MigEnabled: card.State.MIG, MigPending: card.State.MIGPending, MemorySlices: int32(memorySlices),
-		Fits: card.Fits, LeaseIds: card.Leases, UnleasedProcesses: processMessages(card.Strays), UnifiedMemory: card.UnifiedMemory,
+		Fits: card.Fits, LeaseIds: card.Leases, UnleasedProcesses: processMessages(card.Unleased), UnifiedMemory: card.UnifiedMemory,
 	}
 	if node := int32(card.NUMANode); node >= 0 && card.UUID != "" {
 		message.NumaNode = &node
@@ -105,14 +106,14 @@ func cardMessage(card ledger.CardView) *fracgpuv1.Gpu {
 	}
 	for _, in := range card.Instances {
 		message.Instances = append(message.Instances, &fracgpuv1.Instance{
-			Profile: in.Profile.String(), Start: int32(in.Start), Size: int32(in.Size), State: in.State, Uuids: in.UUIDs, LeaseIds: in.Leases,
+			Profile: in.Profile.String(), Start: int32(in.Start), Size: int32(in.Size), State: string(in.State), Uuids: in.UUIDs, LeaseIds: in.Leases,
 		})
 	}
 	return message
 }
 
-func eventMessage(notice ledger.Notice) *fracgpuv1.Event {
+func eventMessage(event record.Event) *fracgpuv1.Event {
 	return &fracgpuv1.Event{
-		Time: timestamppb.New(notice.Time), Kind: notice.Kind, LeaseId: notice.Lease, Owner: notice.Owner.Name, Message: notice.Message, Reason: notice.Reason,
+		Time: timestamppb.New(event.Time), Kind: string(event.Kind), LeaseId: event.Lease, Owner: event.Owner.Name, Message: event.Message, Reason: event.Reason,
 	}
 }

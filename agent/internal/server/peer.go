@@ -11,7 +11,8 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/policy"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/proc"
 )
 
@@ -23,7 +24,7 @@ type peerCredentials struct {
 
 type peerInfo struct {
 	credentials.CommonAuthInfo
-	caller  ledger.Caller
+	caller  policy.Caller
 	surplus bool // the connection is past its user's limit
 }
 
@@ -43,15 +44,15 @@ func (c peerCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.A
 	uid := int(ucred.Uid)
 	conn, surplus := c.limits.connect(uid, conn)
 	if surplus {
-		return conn, peerInfo{caller: ledger.Caller{User: ledger.User{UID: uid}}, surplus: true}, nil
+		return conn, peerInfo{caller: policy.Caller{User: record.User{UID: uid}}, surplus: true}, nil
 	}
 	// The pid may have been reused since the peer connected; a process of another user is never taken for it.
 	process, _ := proc.Find(int(ucred.Pid))
 	if owner, err := process.UID(); err != nil || (owner != uid && uid != 0) {
 		process = proc.Info{}
 	}
-	return conn, peerInfo{caller: ledger.Caller{
-		User:     ledger.User{UID: uid, Name: proc.UserName(uid)},
+	return conn, peerInfo{caller: policy.Caller{
+		User:     record.User{UID: uid, Name: proc.UserName(uid)},
 		Groups:   groupsOf(uid, append(gids, ucred.Gid)),
 		Process:  process.ID,
 		Operator: uid == 0 || uid == os.Getuid(),
@@ -79,7 +80,7 @@ func groupsOf(uid int, gids []uint32) []string {
 	return groups
 }
 
-func callerOf(ctx context.Context) ledger.Caller { return peerOf(ctx).caller }
+func callerOf(ctx context.Context) policy.Caller { return peerOf(ctx).caller }
 
 func peerOf(ctx context.Context) peerInfo {
 	from, _ := peer.FromContext(ctx)

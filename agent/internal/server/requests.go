@@ -10,7 +10,9 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/policy"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/agent/internal/refusal"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
 	"github.com/fracgpu/fracgpu/internal/share"
 )
@@ -22,7 +24,7 @@ const (
 )
 
 func invalid(format string, args ...any) error {
-	return &ledger.Refusal{Reason: ledger.ReasonInvalid, Message: fmt.Sprintf(format, args...)}
+	return &refusal.Error{Reason: refusal.Invalid, Message: fmt.Sprintf(format, args...)}
 }
 
 // checkText keeps out what would be more than text in a log or on someone else's terminal.
@@ -52,26 +54,26 @@ func toDuration(field string, duration *durationpb.Duration) (time.Duration, err
 	return duration.AsDuration(), nil
 }
 
-func toIsolation(text string) (ledger.Isolation, error) {
-	isolation := ledger.Isolation(cmp.Or(strings.ToLower(strings.TrimSpace(text)), "any"))
-	if !slices.Contains([]ledger.Isolation{ledger.Any, ledger.Hard, ledger.MIG, ledger.MPS, ledger.Timeslice}, isolation) {
+func toIsolation(text string) (record.Isolation, error) {
+	isolation := record.Isolation(cmp.Or(strings.ToLower(strings.TrimSpace(text)), "any"))
+	if !slices.Contains([]record.Isolation{record.Any, record.Hard, record.MIG, record.MPS, record.Timeslice}, isolation) {
 		return "", invalid("isolation %.64q is not one of any, hard, mig, mps, timeslice", text)
 	}
 	return isolation, nil
 }
 
-func toAsk(request *fracgpuv1.CreateLeaseRequest) (ledger.Ask, error) {
+func toRequest(request *fracgpuv1.CreateLeaseRequest) (policy.Request, error) {
 	wanted, err := share.Parse(request.GetShare())
 	if err != nil && request.GetShare() != "" { // the ledger refuses a share with no memory figure by its rule
-		return ledger.Ask{}, invalid("%v", err)
+		return policy.Request{}, invalid("%v", err)
 	}
 	isolation, isolationErr := toIsolation(request.GetIsolation())
 	ttl, ttlErr := toDuration("ttl", request.GetTtl())
 	idle, idleErr := toDuration("idle", request.GetIdle())
 	waitFor, waitErr := toDuration("wait", request.GetWaitTimeout())
-	ask := ledger.Ask{
+	asked := policy.Request{
 		Class: toID(request.GetClass()), Team: toID(request.GetTeam()), Idle: idle, Wait: request.GetWait() || waitFor > 0, WaitFor: waitFor,
-		Spec: ledger.Spec{
+		Spec: record.Spec{
 			Share: wanted, Isolation: isolation, Count: max(int(request.GetCount()), 1),
 			GPU: strings.TrimSpace(request.GetGpu()), Model: strings.TrimSpace(request.GetModel()),
 			ComputePercent: int(request.GetComputePercent()),
@@ -79,9 +81,9 @@ func toAsk(request *fracgpuv1.CreateLeaseRequest) (ledger.Ask, error) {
 		TTL: ttl, Name: request.GetName(), RequestID: request.GetRequestId(), DryRun: request.GetDryRun(),
 		Replicas: int(request.GetReplicas()), Bound: request.GetBindToCaller(), NoExpiry: request.GetNoExpiry(),
 	}
-	return ask, cmp.Or(isolationErr, ttlErr, idleErr, waitErr, checkText("class", ask.Class), checkText("team", ask.Team),
+	return asked, cmp.Or(isolationErr, ttlErr, idleErr, waitErr, checkText("class", asked.Class), checkText("team", asked.Team),
 		checkRange("count", request.GetCount(), maxCount), checkRange("compute", request.GetComputePercent(), 100),
 		checkRange("replicas", request.GetReplicas(), maxCount),
-		checkText("gpu", ask.Spec.GPU), checkText("model", ask.Spec.Model),
-		checkText("name", ask.Name), checkText("request id", ask.RequestID))
+		checkText("gpu", asked.Spec.GPU), checkText("model", asked.Spec.Model),
+		checkText("name", asked.Name), checkText("request id", asked.RequestID))
 }

@@ -19,8 +19,8 @@ import (
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/loop"
+	"github.com/fracgpu/fracgpu/agent/internal/refusal"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
 	"github.com/fracgpu/fracgpu/systemd"
 )
@@ -95,23 +95,23 @@ func Listen(path string) (net.Listener, error) {
 }
 
 // A reason that is not listed is FAILED_PRECONDITION: asking again will not help.
-var codeOf = map[ledger.Reason]codes.Code{
-	ledger.ReasonInvalid:    codes.InvalidArgument,
-	ledger.ReasonNoRoom:     codes.ResourceExhausted,
-	ledger.ReasonCardInUse:  codes.ResourceExhausted,
-	ledger.ReasonNotReady:   codes.ResourceExhausted,
-	ledger.ReasonTooMany:    codes.ResourceExhausted,
-	ledger.ReasonTooSlow:    codes.ResourceExhausted,
-	ledger.ReasonNotAllowed: codes.PermissionDenied,
-	ledger.ReasonNotOwner:   codes.PermissionDenied,
-	ledger.ReasonNotFound:   codes.NotFound,
-	ledger.ReasonEnded:      codes.NotFound,
-	ledger.ReasonHardware:   codes.Internal,
-	ledger.ReasonStorage:    codes.Internal,
+var codeOf = map[refusal.Reason]codes.Code{
+	refusal.Invalid:    codes.InvalidArgument,
+	refusal.NoRoom:     codes.ResourceExhausted,
+	refusal.CardInUse:  codes.ResourceExhausted,
+	refusal.NotReady:   codes.ResourceExhausted,
+	refusal.TooMany:    codes.ResourceExhausted,
+	refusal.TooSlow:    codes.ResourceExhausted,
+	refusal.NotAllowed: codes.PermissionDenied,
+	refusal.NotOwner:   codes.PermissionDenied,
+	refusal.NotFound:   codes.NotFound,
+	refusal.Ended:      codes.NotFound,
+	refusal.Hardware:   codes.Internal,
+	refusal.Storage:    codes.Internal,
 }
 
 func toStatus(err error) error {
-	var refusal *ledger.Refusal
+	var refusal *refusal.Error
 	switch {
 	case errors.As(err, &refusal):
 		code, listed := codeOf[refusal.Reason]

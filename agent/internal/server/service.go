@@ -9,6 +9,9 @@ import (
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/loop"
+	"github.com/fracgpu/fracgpu/agent/internal/policy"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/agent/internal/refusal"
 	"github.com/fracgpu/fracgpu/agent/internal/store"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
 	"github.com/fracgpu/fracgpu/driver"
@@ -28,14 +31,13 @@ type service struct {
 }
 
 func (s *service) CreateLease(ctx context.Context, request *fracgpuv1.CreateLeaseRequest) (*fracgpuv1.CreateLeaseResponse, error) {
-	ask, err := toAsk(request)
+	asked, err := toRequest(request)
 	if err != nil {
 		return nil, err
 	}
-	ask.Caller = callerOf(ctx)
-	leases, err := s.Loop.Call(ctx, func(ticket ledger.Ticket) ledger.Event {
-		ask.Ticket = ticket
-		return ask
+	asked.Caller = callerOf(ctx)
+	leases, err := s.Loop.Call(ctx, func(ticket ledger.Ticket) ledger.Input {
+		return ledger.Ask{Ticket: ticket, Request: asked}
 	})
 	if err != nil {
 		return nil, err
@@ -60,8 +62,8 @@ func (s *service) AttachLease(ctx context.Context, request *fracgpuv1.AttachLeas
 }
 
 // shownTo converts a lease for a caller, who sees its secrets only as its owner or an admin.
-func shownTo(book *ledger.Ledger, caller ledger.Caller, lease ledger.LeaseView) *fracgpuv1.Lease {
-	return leaseMessage(lease, lease.Owner.UID == caller.UID || book.IsAdmin(caller))
+func (s *service) shownTo(caller policy.Caller, lease ledger.LeaseView) *fracgpuv1.Lease {
+	return leaseMessage(lease, lease.Owner.UID == caller.UID || caller.IsAdmin(s.Loop.Config()))
 }
 
 func (s *service) GetLease(ctx context.Context, request *fracgpuv1.GetLeaseRequest) (*fracgpuv1.GetLeaseResponse, error) {
@@ -77,38 +79,38 @@ func (s *service) GetLease(ctx context.Context, request *fracgpuv1.GetLeaseReque
 		if !found {
 			return nil
 		}
-		return shownTo(book, caller, view)
+		return s.shownTo(caller, view)
 	})
 	if err == nil && lease == nil {
-		err = ledger.NotFound(cmp.Or(request.GetId(), request.GetRequestId()))
+		err = refusal.NoSuchLease(cmp.Or(request.GetId(), request.GetRequestId()))
 	}
 	return &fracgpuv1.GetLeaseResponse{Lease: lease}, err
 }
 
 func (s *service) ListLeases(ctx context.Context, request *fracgpuv1.ListLeasesRequest) (*fracgpuv1.ListLeasesResponse, error) {
 	caller := callerOf(ctx)
-	return loop.Read(ctx, s.Loop, func(book *ledger.Ledger) *fracgpuv1.ListLeasesResponse {
-		response := &fracgpuv1.ListLeasesResponse{}
-		for _, view := range book.Leases() {
-			if !request.GetMine() || view.Owner.UID == caller.UID {
-				response.Leases = append(response.Leases, shownTo(book, caller, view))
-			}
-		}
-		for _, view := range book.Queue() {
-			if !request.GetMine() || view.Owner.UID == caller.UID {
-				response.Queue = append(response.Queue, shownTo(book, caller, view))
-			}
-		}
-		return response
-	})
+	listed := func(owner record.User) bool { return !request.GetMine() || owner.UID == caller.UID }
+	list, err := loop.Read(ctx, s.Loop, func(book *ledger.Ledger) ledger.LeaseList { return book.List(listed) })
+	if err != nil {
+		return nil, err
+	}
+	// The messages are built here, where a long queue holds up nobody else.
+	response := &fracgpuv1.ListLeasesResponse{}
+	for _, view := range list.Granted {
+		response.Leases = append(response.Leases, s.shownTo(caller, view))
+	}
+	for _, view := range list.Queue {
+		response.Queue = append(response.Queue, s.shownTo(caller, view))
+	}
+	return response, nil
 }
 
 // change makes a call that answers with one lease, and that only its owner or an admin can get an answer to.
-func (s *service) change(ctx context.Context, id string, event func(ledger.Ticket, ledger.Caller, string) ledger.Event) (*fracgpuv1.Lease, error) {
+func (s *service) change(ctx context.Context, id string, input func(ledger.Ticket, policy.Caller, string) ledger.Input) (*fracgpuv1.Lease, error) {
 	if err := checkText("id", id); err != nil {
 		return nil, err
 	}
-	leases, err := s.Loop.Call(ctx, func(ticket ledger.Ticket) ledger.Event { return event(ticket, callerOf(ctx), toID(id)) })
+	leases, err := s.Loop.Call(ctx, func(ticket ledger.Ticket) ledger.Input { return input(ticket, callerOf(ctx), toID(id)) })
 	if err != nil {
 		return nil, err
 	}
@@ -120,7 +122,7 @@ func (s *service) RenewLease(ctx context.Context, request *fracgpuv1.RenewLeaseR
 	if err != nil {
 		return nil, err
 	}
-	lease, err := s.change(ctx, request.GetId(), func(ticket ledger.Ticket, caller ledger.Caller, id string) ledger.Event {
+	lease, err := s.change(ctx, request.GetId(), func(ticket ledger.Ticket, caller policy.Caller, id string) ledger.Input {
 		return ledger.Renew{Ticket: ticket, Caller: caller, ID: id, TTL: ttl}
 	})
 	return &fracgpuv1.RenewLeaseResponse{Lease: lease}, err
@@ -128,11 +130,11 @@ func (s *service) RenewLease(ctx context.Context, request *fracgpuv1.RenewLeaseR
 
 func (s *service) LabelLease(ctx context.Context, request *fracgpuv1.LabelLeaseRequest) (*fracgpuv1.LabelLeaseResponse, error) {
 	given := request.GetContainer()
-	container := ledger.Container{Namespace: given.GetNamespace(), Pod: given.GetPod(), Name: given.GetName()}
+	container := record.Container{Namespace: given.GetNamespace(), Pod: given.GetPod(), Name: given.GetName()}
 	if err := cmp.Or(checkText("namespace", container.Namespace), checkText("pod", container.Pod), checkText("container", container.Name)); err != nil {
 		return nil, err
 	}
-	lease, err := s.change(ctx, request.GetId(), func(ticket ledger.Ticket, caller ledger.Caller, id string) ledger.Event {
+	lease, err := s.change(ctx, request.GetId(), func(ticket ledger.Ticket, caller policy.Caller, id string) ledger.Input {
 		return ledger.Label{Ticket: ticket, Caller: caller, ID: id, Container: container}
 	})
 	return &fracgpuv1.LabelLeaseResponse{Lease: lease}, err
@@ -142,7 +144,7 @@ func (s *service) ReleaseLease(ctx context.Context, request *fracgpuv1.ReleaseLe
 	if request.GetFinished() {
 		s.Loop.Rescan(ctx)
 	}
-	lease, err := s.change(ctx, request.GetId(), func(ticket ledger.Ticket, caller ledger.Caller, id string) ledger.Event {
+	lease, err := s.change(ctx, request.GetId(), func(ticket ledger.Ticket, caller policy.Caller, id string) ledger.Input {
 		return ledger.Release{Ticket: ticket, Caller: caller, ID: id, Finished: request.GetFinished()}
 	})
 	return &fracgpuv1.ReleaseLeaseResponse{Lease: lease}, err
@@ -158,7 +160,7 @@ func (s *service) GetStatus(ctx context.Context, _ *fracgpuv1.GetStatusRequest) 
 
 func (s *service) WatchEvents(request *fracgpuv1.WatchEventsRequest, stream grpc.ServerStreamingServer[fracgpuv1.WatchEventsResponse]) error {
 	id := toID(request.GetLeaseId())
-	notices, cancel := s.Loop.Notices.Subscribe(func(notice ledger.Notice) bool { return id == "" || notice.Lease == id })
+	events, cancel := s.Loop.Events.Subscribe(func(event record.Event) bool { return id == "" || event.Lease == id })
 	defer cancel()
 	if err := stream.SendHeader(nil); err != nil {
 		return err
@@ -167,11 +169,11 @@ func (s *service) WatchEvents(request *fracgpuv1.WatchEventsRequest, stream grpc
 		select {
 		case <-stream.Context().Done():
 			return toStatus(stream.Context().Err())
-		case notice, open := <-notices:
+		case event, open := <-events:
 			if !open {
-				return toStatus(&ledger.Refusal{Reason: ledger.ReasonTooSlow, Message: "events were read too slowly, and some are lost; watch again"})
+				return toStatus(&refusal.Error{Reason: refusal.TooSlow, Message: "events were read too slowly, and some are lost; watch again"})
 			}
-			if err := stream.Send(&fracgpuv1.WatchEventsResponse{Event: eventMessage(*notice)}); err != nil {
+			if err := stream.Send(&fracgpuv1.WatchEventsResponse{Event: eventMessage(*event)}); err != nil {
 				return fmt.Errorf("sending an event: %w", err)
 			}
 		}

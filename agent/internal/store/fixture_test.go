@@ -13,7 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 )
 
 // The fixture was written by a real daemon, and is never to be replaced.
@@ -37,8 +37,8 @@ func TestFormat1OpensWhole(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer s.Close()
-	var history []ledger.Notice
-	if err := s.History(time.Time{}, "", func(n ledger.Notice) bool { history = slices.Insert(history, 0, n); return true }); err != nil || len(stored.Leases) != 4 || len(history) == 0 {
+	var history []record.Event
+	if err := s.History(time.Time{}, "", func(n record.Event) bool { history = slices.Insert(history, 0, n); return true }); err != nil || len(stored.Leases) != 4 || len(history) == 0 {
 		t.Fatalf("%d leases, %d entries, %v", len(stored.Leases), len(history), err)
 	}
 	// Whole means that what was read holds every value that the file does.

@@ -7,7 +7,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 )
 
 // maxHistory keeps a flood of requests from filling the disk within the retention.
@@ -18,12 +18,12 @@ func timeKey(t time.Time) []byte {
 }
 
 // appendHistory keys each entry by its time and a serial, and drops a few that are too old, so that no commit is long.
-func appendHistory(bucket *bolt.Bucket, changes ledger.Changes) error {
+func appendHistory(bucket *bolt.Bucket, changes record.Changes) error {
 	bucket.FillPercent = 1 // it only grows at its end
-	for _, notice := range changes.History {
+	for _, event := range changes.History {
 		serial, err := bucket.NextSequence()
 		if err == nil {
-			err = put(bucket, binary.BigEndian.AppendUint64(timeKey(notice.Time), serial), notice)
+			err = put(bucket, binary.BigEndian.AppendUint64(timeKey(event.Time), serial), event)
 		}
 		if err != nil {
 			return err
@@ -43,7 +43,7 @@ func appendHistory(bucket *bolt.Bucket, changes ledger.Changes) error {
 
 // History visits the entries since a time, newest first, until visit returns false. Only those whose text holds the given text are decoded.
 // It reads in short transactions, since a long one would hold up a commit that has to grow the file.
-func (s *Store) History(since time.Time, text string, visit func(ledger.Notice) bool) error {
+func (s *Store) History(since time.Time, text string, visit func(record.Event) bool) error {
 	oldest, wanted := timeKey(since), []byte(text)
 	for before := []byte{0xff}; before != nil; {
 		err := s.db.View(func(tx *bolt.Tx) error {
@@ -59,7 +59,7 @@ func (s *Store) History(since time.Time, text string, visit func(ledger.Notice) 
 					return nil
 				}
 				if bytes.Contains(value, wanted) {
-					if notice, err := decode[ledger.Notice](key, value); err != nil || !visit(notice) {
+					if event, err := decode[record.Event](key, value); err != nil || !visit(event) {
 						return err
 					}
 				}

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 )
 
 func TestTheHistoryComesNewestFirstAndWhole(t *testing.T) {
@@ -18,18 +18,18 @@ func TestTheHistoryComesNewestFirstAndWhole(t *testing.T) {
 	at := func(entry int) time.Time { return start.Add(time.Duration(entry/2) * time.Second) } // two at a time
 	stored := 0
 	for _, total := range []int{0, 1, 999, 1000, 1001, 2000, 2500} { // around the length of one transaction
-		var changes ledger.Changes
+		var changes record.Changes
 		for ; stored < total; stored++ {
-			changes.History = append(changes.History, ledger.Notice{Time: at(stored), Message: strconv.Itoa(stored)})
+			changes.History = append(changes.History, record.Event{Time: at(stored), Message: strconv.Itoa(stored)})
 		}
 		if err := s.Commit(changes); err != nil {
 			t.Fatal(err)
 		}
 		for _, first := range []int{0, 500} {
 			next := total - 1
-			err := s.History(at(first), "", func(notice ledger.Notice) bool {
+			err := s.History(at(first), "", func(event record.Event) bool {
 				next--
-				return notice.Message == strconv.Itoa(next+1)
+				return event.Message == strconv.Itoa(next+1)
 			})
 			if err != nil || next != min(first, total)-1 {
 				t.Errorf("of %d entries since %d, it stopped before %d: %v", total, first, next, err)

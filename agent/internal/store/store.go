@@ -1,7 +1,7 @@
 // Package store keeps the ledger's records on disk.
 //
 // The file is a bbolt database. The bucket "meta" holds the format number. In the other
-// buckets each value is a CRC-32 and then JSON, since bbolt does not notice a damaged value.
+// buckets each value is a CRC-32 and then JSON, since bbolt does not event a damaged value.
 package store
 
 import (
@@ -20,7 +20,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 	"golang.org/x/sys/unix"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 )
 
 const format = 1
@@ -41,10 +41,10 @@ type Store struct {
 
 // Open takes the state in dir, which it creates if need be, and returns what it holds.
 // A file that is damaged or of a newer format is not written to.
-func Open(dir string) (_ *Store, _ ledger.Stored, err error) {
+func Open(dir string) (_ *Store, _ record.State, err error) {
 	lock, err := lockDir(dir)
 	if err != nil {
-		return nil, ledger.Stored{}, err
+		return nil, record.State{}, err
 	}
 	defer func() {
 		if err != nil {
@@ -54,16 +54,16 @@ func Open(dir string) (_ *Store, _ ledger.Stored, err error) {
 	path := filepath.Join(dir, "state.db")
 	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 		if err := create(path, lock); err != nil {
-			return nil, ledger.Stored{}, fmt.Errorf("creating %s: %w", path, err)
+			return nil, record.State{}, fmt.Errorf("creating %s: %w", path, err)
 		}
 	}
 	stored, err := read(path)
 	if err != nil {
-		return nil, ledger.Stored{}, err
+		return nil, record.State{}, err
 	}
 	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: time.Second})
 	if err != nil {
-		return nil, ledger.Stored{}, fmt.Errorf("opening %s: %w", path, err)
+		return nil, record.State{}, fmt.Errorf("opening %s: %w", path, err)
 	}
 	return &Store{db: db, lock: lock}, stored, nil
 }
@@ -119,7 +119,7 @@ func (e newerError) Error() string {
 	return fmt.Sprintf("has format %d, which is newer than this fracgpud knows (%d)", int(e), format)
 }
 
-func read(path string) (ledger.Stored, error) {
+func read(path string) (record.State, error) {
 	stored, err := readGuarded(path)
 	var newer newerError
 	switch {
@@ -135,7 +135,7 @@ func read(path string) (ledger.Stored, error) {
 }
 
 // readGuarded opens the file read-only. bbolt panics or faults on many kinds of damage.
-func readGuarded(path string) (stored ledger.Stored, err error) {
+func readGuarded(path string) (stored record.State, err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -160,10 +160,10 @@ func readGuarded(path string) (stored ledger.Stored, err error) {
 		if err := checkFormat(tx); err != nil {
 			return err
 		}
-		if stored.Leases, err = readAll[ledger.Lease](tx, leaseBucket); err != nil {
+		if stored.Leases, err = readAll[record.Lease](tx, leaseBucket); err != nil {
 			return err
 		}
-		if stored.Cards, err = readAll[ledger.CardRecord](tx, cardBucket); err != nil {
+		if stored.Cards, err = readAll[record.Card](tx, cardBucket); err != nil {
 			return err
 		}
 		if tx.Bucket(historyBucket) == nil {
@@ -223,7 +223,7 @@ func put(bucket *bolt.Bucket, key []byte, record any) error {
 }
 
 // Commit writes the changes, all or none, and returns when they are on disk.
-func (s *Store) Commit(changes ledger.Changes) error {
+func (s *Store) Commit(changes record.Changes) error {
 	return s.db.Update(func(tx *bolt.Tx) error {
 		var errs []error
 		for id, lease := range changes.Leases {

@@ -12,26 +12,26 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/share"
 )
 
-func filled(t *testing.T) (dir string, want ledger.Stored) {
+func filled(t *testing.T) (dir string, want record.State) {
 	dir = t.TempDir()
 	s, _, err := Open(dir)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer s.Close()
-	lease := ledger.Lease{
-		ID: "7k2m9q", Spec: ledger.Spec{Share: share.Share{Fraction: 1.0 / 3}}, Expires: time.Date(2027, 1, 5, 18, 0, 0, 0, time.UTC),
-		Grants: []ledger.Grant{{Card: "GPU-1", Instance: 1}},
+	lease := record.Lease{
+		ID: "7k2m9q", Spec: record.Spec{Share: share.Share{Fraction: 1.0 / 3}}, Expires: time.Date(2027, 1, 5, 18, 0, 0, 0, time.UTC),
+		Allocations: []record.Allocation{{Card: "GPU-1", Instance: 1}},
 	}
-	card := ledger.CardRecord{UUID: "GPU-1", Instances: []ledger.Instance{{Serial: 1, Units: []ledger.Unit{{Slices: 3}}}}}
-	if err := s.Commit(ledger.Changes{Leases: map[string]*ledger.Lease{lease.ID: &lease}, Cards: map[string]ledger.CardRecord{card.UUID: card}}); err != nil {
+	card := record.Card{UUID: "GPU-1", Instances: []record.Instance{{Serial: 1, Computes: []record.Compute{{Slices: 3}}}}}
+	if err := s.Commit(record.Changes{Leases: map[string]*record.Lease{lease.ID: &lease}, Cards: map[string]record.Card{card.UUID: card}}); err != nil {
 		t.Fatal(err)
 	}
-	return dir, ledger.Stored{Leases: []ledger.Lease{lease}, Cards: []ledger.CardRecord{card}}
+	return dir, record.State{Leases: []record.Lease{lease}, Cards: []record.Card{card}}
 }
 
 func expectRefusal(t *testing.T, dir, words string) {

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 )
 
@@ -40,20 +40,20 @@ type Report struct {
 	rows map[Key]*Row
 }
 
-// Add takes a notice of a lease's end, and passes over any other. The newest come first.
-func (r *Report) Add(notice ledger.Notice) {
-	held := notice.Held
-	if held == nil || held.From.After(r.To) || notice.Time.Before(r.From) {
+// Add takes an event of a lease's end, and passes over any other. The newest come first.
+func (r *Report) Add(event record.Event) {
+	held := event.Held
+	if held == nil || held.From.After(r.To) || event.Time.Before(r.From) {
 		return
 	}
-	hours := max(0, min(notice.Time.Sub(r.From), r.To.Sub(r.From))-max(held.From.Sub(r.From), 0)).Hours()
+	hours := max(0, min(event.Time.Sub(r.From), r.To.Sub(r.From))-max(held.From.Sub(r.From), 0)).Hours()
 	pick := func(field, value string) string {
 		if slices.Contains(r.By, field) {
 			return value
 		}
 		return ""
 	}
-	key := Key{pick("user", notice.Owner.Name), pick("team", held.Team), pick("name", held.Name)}
+	key := Key{pick("user", event.Owner.Name), pick("team", held.Team), pick("name", held.Name)}
 	if r.rows == nil {
 		r.rows = map[Key]*Row{}
 	}
@@ -69,7 +69,7 @@ func (r *Report) Add(notice ledger.Notice) {
 		row.WholeCardCost += hours * price
 	}
 	if held.Advice != "" && len(r.Advice) < maxAdvice {
-		r.Advice = append(r.Advice, Advice{Key{notice.Owner.Name, held.Team, held.Name}, notice.Lease, held.Advice})
+		r.Advice = append(r.Advice, Advice{Key{event.Owner.Name, held.Team, held.Name}, event.Lease, held.Advice})
 	}
 }
 

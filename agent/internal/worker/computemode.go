@@ -9,7 +9,7 @@ import (
 	"github.com/fracgpu/fracgpu/internal/gpu"
 )
 
-// seesServer reports whether the last look found the card's own MPS server, or one of its clients, on it.
+// seesServer reports whether the last poll found the card's own MPS server, or one of its clients, on it.
 func (w *Worker) seesServer() bool {
 	p := w.pools[w.card.UUID]
 	return p != nil && slices.ContainsFunc(w.listed, func(process gpu.Process) bool { return process.ViaMPS || p.IsServer(process.ID) })

@@ -11,7 +11,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/order"
 	"github.com/fracgpu/fracgpu/internal/devnode"
 )
 
@@ -22,11 +22,11 @@ type gate struct {
 }
 
 // syncGates opens each leased instance to its holders alone, and gives the others their default back.
-func (w *Worker) syncGates(tenants []ledger.Tenant, capabilities [][]devnode.Capability) error {
+func (w *Worker) syncGates(allocations []order.Allocation, capabilities [][]devnode.Capability) error {
 	wanted := map[devnode.Capability]gate{}
-	for i, tenant := range tenants {
+	for i, allocation := range allocations {
 		for _, capability := range capabilities[i] {
-			wanted[capability] = gate{append(wanted[capability].uids, tenant.UID), tenant.Device}
+			wanted[capability] = gate{append(wanted[capability].uids, allocation.UID), allocation.Device}
 		}
 	}
 	var errs []error
@@ -68,7 +68,7 @@ func (w *Worker) syncGates(tenants []ledger.Tenant, capabilities [][]devnode.Cap
 }
 
 // forgetLostGates notes the gates that no longer stand, so that they are set again, and reports whether there are any.
-// Another tool can replace an instance between two looks with one that has the same ids and the same UUID.
+// Another tool can replace an instance between two polls with one that has the same ids and the same UUID.
 func (w *Worker) forgetLostGates() bool {
 	lost := false
 	for capability, have := range w.gates {

@@ -6,7 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/order"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/proc"
 	"github.com/fracgpu/fracgpu/mps"
@@ -42,30 +43,30 @@ func (w *Worker) adoptPools() {
 	}
 }
 
-func (w *Worker) syncMPS(op ledger.Admit, admissions []ledger.Admission) error {
-	tenants := map[string][]int{} // by device: indexes into op.Tenants
-	if op.StandingMPS {
-		tenants[w.card.UUID] = nil
+func (w *Worker) syncMPS(step order.Admit, admissions []order.Admission) error {
+	allocations := map[string][]int{} // by device: indexes into step.Allocations
+	if step.StandingMPS {
+		allocations[w.card.UUID] = nil
 	}
-	for i, tenant := range op.Tenants {
-		if tenant.Isolation == ledger.MPS {
-			tenants[tenant.Device] = append(tenants[tenant.Device], i)
+	for i, allocation := range step.Allocations {
+		if allocation.Isolation == record.MPS {
+			allocations[allocation.Device] = append(allocations[allocation.Device], i)
 		}
 	}
 	var errs []error
 	for device := range w.pools {
-		if _, wanted := tenants[device]; !wanted {
+		if _, wanted := allocations[device]; !wanted {
 			errs = append(errs, w.stopPool(device))
 		}
 	}
-	for device, indexes := range tenants {
-		errs = append(errs, w.servePool(device, op, indexes, admissions))
+	for device, indexes := range allocations {
+		errs = append(errs, w.servePool(device, step, indexes, admissions))
 	}
 	if w.pools[w.card.UUID] != nil {
-		errs = append(errs, w.look(true)) // to see whether the server is on the card by now
+		errs = append(errs, w.poll(true)) // to see whether the server is on the card by now
 	}
 	w.serverOnCard = w.seesServer()
-	if !op.HandsOff {
+	if !step.HandsOff {
 		errs = append(errs, w.syncComputeMode())
 	}
 	return errors.Join(errs...)
@@ -84,21 +85,21 @@ func (w *Worker) stopPool(device string) error {
 	return nil
 }
 
-func (w *Worker) servePool(device string, op ledger.Admit, indexes []int, admissions []ledger.Admission) error {
+func (w *Worker) servePool(device string, step order.Admit, indexes []int, admissions []order.Admission) error {
 	var uids []int
 	holders := map[string]int{} // by lease
 	for _, i := range indexes {
-		tenant := op.Tenants[i]
-		uids = append(uids, tenant.UID)
-		holders[tenant.Lease] = tenant.UID
+		allocation := step.Allocations[i]
+		uids = append(uids, allocation.UID)
+		holders[allocation.Lease] = allocation.UID
 	}
-	p, err := w.runningPool(device, uids, op)
+	p, err := w.runningPool(device, uids, step)
 	if err == nil {
 		p.Dismiss(func(lease string) bool {
 			_, stays := holders[lease]
 			return stays
 		})
-		p.admit(op.Tenants, indexes, admissions)
+		p.admit(step.Allocations, indexes, admissions)
 		err = p.Separate(holders)
 	}
 	if err == nil {
@@ -112,14 +113,14 @@ func (w *Worker) servePool(device string, op ledger.Admit, indexes []int, admiss
 	return err
 }
 
-// admit prepares the daemon for those of the tenants that it has not been prepared for.
-func (p *pool) admit(tenants []ledger.Tenant, indexes []int, admissions []ledger.Admission) {
+// admit prepares the daemon for those of the allocations that it has not been prepared for.
+func (p *pool) admit(allocations []order.Allocation, indexes []int, admissions []order.Admission) {
 	admitted := map[mps.Limits]map[string]string{}
 	for _, i := range indexes {
-		tenant, admission := tenants[i], &admissions[i]
-		limits := mps.Limits{Lease: tenant.Lease, MemoryMiB: tenant.MemoryMiB, ComputePercent: tenant.ComputePercent}
+		allocation, admission := allocations[i], &admissions[i]
+		limits := mps.Limits{Lease: allocation.Lease, MemoryMiB: allocation.MemoryMiB, ComputePercent: allocation.ComputePercent}
 		admission.Env = p.admitted[limits]
-		admission.Err = p.Serves(tenant.UID)
+		admission.Err = p.Serves(allocation.UID)
 		if admission.Env == nil && admission.Err == nil {
 			admission.Env, admission.Err = p.Admit(limits)
 		}
@@ -131,9 +132,9 @@ func (p *pool) admit(tenants []ledger.Tenant, indexes []int, admissions []ledger
 }
 
 // runningPool returns the device's daemon in good health, after starting or restarting it if need be.
-func (w *Worker) runningPool(device string, uids []int, op ledger.Admit) (*pool, error) {
+func (w *Worker) runningPool(device string, uids []int, step order.Admit) (*pool, error) {
 	options := mps.Options{
-		Root: w.host.Root, Dir: w.host.mpsDir(w.card.UUID, device), Device: device, UID: os.Getuid(), PrivateShm: op.PrivateShm, OnCard: w.isOnCard,
+		Root: w.host.Root, Dir: w.host.mpsDir(w.card.UUID, device), Device: device, UID: os.Getuid(), PrivateShm: step.PrivateShm, OnCard: w.isOnCard,
 	}
 	if len(uids) > 0 {
 		options.UID = uids[0]
@@ -141,13 +142,13 @@ func (w *Worker) runningPool(device string, uids []int, op ledger.Admit) (*pool,
 	old := w.pools[device]
 	if old != nil {
 		rightUser := len(uids) == 0 || slices.ContainsFunc(uids, func(uid int) bool { return old.Serves(uid) == nil })
-		rightShm := old.PrivateShm() == op.PrivateShm || len(old.admitted) > 0 || w.hasClient(device)
+		rightShm := old.PrivateShm() == step.PrivateShm || len(old.admitted) > 0 || w.hasClient(device)
 		if old.Problem() == "" && rightUser && rightShm {
 			return old, nil
 		}
 		old.Kill()
 		// Whoever took the card while the server was down would keep the new one out.
-		if device == w.card.UUID && !op.HandsOff {
+		if device == w.card.UUID && !step.HandsOff {
 			_ = w.restoreComputeMode()
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/proc"
 	"github.com/fracgpu/fracgpu/nvml"
@@ -75,7 +75,7 @@ func (w *Worker) identify(pid int) gpu.Process {
 func leaseKeys(pid int) string {
 	var keys []string
 	for _, entry := range proc.Environ(pid) {
-		if name, key, _ := strings.Cut(entry, "="); strings.HasPrefix(name, ledger.KeyVariable) && key != "" {
+		if name, key, _ := strings.Cut(entry, "="); strings.HasPrefix(name, record.KeyVariable) && key != "" {
 			keys = append(keys, key)
 		}
 	}

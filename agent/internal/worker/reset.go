@@ -8,25 +8,25 @@ import (
 	"regexp"
 	"time"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/order"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 )
 
 const resetTimeout = 90 * time.Second
 
-// switchMIG looks once more first: the ledger's picture is a moment old, and on an A100 or A30 a switch resets the card.
-func (w *Worker) switchMIG(op ledger.SwitchMIG) error {
-	if err := w.look(false); err != nil {
+// switchMIG polls once more first: the ledger's picture is a moment old, and on an A100 or A30 a switch resets the card.
+func (w *Worker) switchMIG(step order.SwitchMIG) error {
+	if err := w.poll(false); err != nil {
 		return err
 	}
 	if w.state.Display || len(w.state.Processes)+len(w.state.Instances) > 0 {
 		return fmt.Errorf("the card is not empty: %w", gpu.ErrInUse)
 	}
 	w.detach()
-	setMode := func() error { return w.mig.SetMode(op.On) }
+	setMode := func() error { return w.mig.SetMode(step.On) }
 	err := setMode()
-	if errors.Is(err, gpu.ErrInUse) && len(op.StopUnits) > 0 {
-		err = w.driver.units.whileStopped(op.StopUnits, setMode)
+	if errors.Is(err, gpu.ErrInUse) && len(step.StopUnits) > 0 {
+		err = w.driver.units.whileStopped(step.StopUnits, setMode)
 	}
 	if errors.Is(err, gpu.ErrInUse) && w.drmLoaded() {
 		err = fmt.Errorf("%w: %w", err, gpu.ErrDRMLoaded)
@@ -35,8 +35,8 @@ func (w *Worker) switchMIG(op ledger.SwitchMIG) error {
 }
 
 // reset has nvidia-smi reset the card, since NVML has no public call for that. nvidia-smi refuses a card that anything has open.
-func (w *Worker) reset(op ledger.Reset) error {
-	err := w.driver.units.whileStopped(op.StopUnits, func() error {
+func (w *Worker) reset(step order.Reset) error {
+	err := w.driver.units.whileStopped(step.StopUnits, func() error {
 		return w.driver.whileClosed(func() error {
 			return w.host.systemd().RunProgram(resetTimeout, "nvidia-smi", "--gpu-reset", "-i", w.card.UUID)
 		})

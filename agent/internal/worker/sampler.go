@@ -4,22 +4,25 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/nvml"
 )
 
 const faultInterval = time.Second
 
+// Reading is what one round of measuring has found on a card.
+type Reading struct {
+	Faults []gpu.Fault
+	Sample *gpu.Sample // nil if the last one still stands
+}
+
 // Sample measures the card and listens for its faults, until stopped is closed.
 // It runs beside Do, so that neither a slow step nor a slow sample holds up the other.
-func (w *Worker) Sample(interval func() time.Duration, post func(ledger.Event), stopped <-chan struct{}) {
+func (w *Worker) Sample(interval func() time.Duration, report func(Reading), stopped <-chan struct{}) {
 	s := &sampler{worker: w}
 	for {
 		beat := min(faultInterval, interval())
-		for _, event := range s.poll(interval() - beat/2) {
-			post(event)
-		}
+		report(s.read(interval() - beat/2))
 		select {
 		case <-stopped:
 			return
@@ -37,8 +40,8 @@ type sampler struct {
 	complete  bool
 }
 
-// poll returns the card's new faults, and a sample if the last one is older than maxAge or is outdated.
-func (s *sampler) poll(maxAge time.Duration) []ledger.Event {
+// read returns the card's new faults, and a sample if the last one is older than maxAge or is outdated.
+func (s *sampler) read(maxAge time.Duration) Reading {
 	w := s.worker
 	w.driver.inUse.RLock()
 	defer w.driver.inUse.RUnlock()
@@ -46,24 +49,22 @@ func (s *sampler) poll(maxAge time.Duration) []ledger.Event {
 	defer w.meterLock.Unlock()
 	if w.detached {
 		s.complete = false
-		return nil
+		return Reading{}
 	}
-	var events []ledger.Event
 	faults, watching := w.meter.Faults()
 	for _, fault := range faults {
 		if fault.Xid != 0 {
 			s.lastXid = fault.Xid
 		}
-		events = append(events, ledger.Faulted{Card: w.card.UUID, Fault: fault})
 	}
 	state := w.shown.Load()
 	if state == nil {
-		return events
+		return Reading{Faults: faults}
 	}
 	ids, changed := w.compareInstances(state, s.measured)
 	s.measured = state.Instances
 	if !changed && s.complete && len(faults) == 0 && time.Since(s.sampledAt) < maxAge {
-		return events
+		return Reading{Faults: faults}
 	}
 	var sample gpu.Sample
 	s.sampledAt = time.Now()
@@ -71,7 +72,7 @@ func (s *sampler) poll(maxAge time.Duration) []ledger.Event {
 	if watching {
 		sample.Card[gpu.FieldXid] = float64(s.lastXid)
 	}
-	return append(events, ledger.Sampled{Card: w.card.UUID, Sample: sample})
+	return Reading{Faults: faults, Sample: &sample}
 }
 
 // untilNext has all cards wake together, since waking is most of what a daemon at rest costs.

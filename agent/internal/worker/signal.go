@@ -4,13 +4,13 @@ import (
 	"errors"
 	"log/slog"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/order"
 	"github.com/fracgpu/fracgpu/internal/proc"
 	"github.com/fracgpu/fracgpu/mps"
 )
 
 // Send delivers a signal. An MPS client's work is taken off the card first if the signal will end it.
-func (h Host) Send(signal ledger.Signal) {
+func (h Host) Send(signal order.Signal) {
 	process := signal.Process
 	if process.ViaMPS && process.Alive() && (!signal.Checkpoint || !process.Catches(signal.Signal)) {
 		daemon, err := mps.Adopt(h.mpsDir(process.Card, process.Device))

@@ -12,7 +12,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/order"
 	"github.com/fracgpu/fracgpu/internal/devnode"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/pci"
@@ -40,12 +40,12 @@ type Worker struct {
 	mig    *mig.Card // nil on a card without MIG
 
 	state  gpu.State
-	stale  bool // the last look failed, so a quick one has nothing to build on
+	stale  bool // the last poll failed, so a quick one has nothing to build on
 	users  map[int]string
-	listed []gpu.Process // by the last look, MPS servers too
+	listed []gpu.Process // by the last poll, MPS servers too
 	watch  proc.Watch
 
-	shown     atomic.Pointer[gpu.State] // the last look, for the sampler
+	shown     atomic.Pointer[gpu.State] // the last poll, for the sampler
 	meter     *nvml.Meter
 	meterLock sync.Mutex // keeps the sampler off the card while that is reset or gets a new handle
 	detached  bool       // the handle is not valid; changed under meterLock
@@ -110,35 +110,35 @@ func useHostMemory(root string, card *gpu.Card) error {
 func (w *Worker) Card() gpu.Card { return w.card }
 
 // Do carries out one step, and then looks at the card.
-func (w *Worker) Do(op ledger.Op) ledger.Result {
-	result := ledger.Result{Card: w.card.UUID}
-	if reset, ok := op.(ledger.Reset); ok {
+func (w *Worker) Do(step order.Order) order.Result {
+	result := order.Result{Card: w.card.UUID}
+	if reset, ok := step.(order.Reset); ok {
 		result.Err = w.reset(reset)
 	}
 	w.driver.inUse.RLock()
 	defer w.driver.inUse.RUnlock()
-	if result.LookErr = w.reattach(); result.LookErr != nil {
-		result.Err = cmp.Or(result.Err, result.LookErr)
+	if result.PollErr = w.reattach(); result.PollErr != nil {
+		result.Err = cmp.Or(result.Err, result.PollErr)
 		return result
 	}
-	switch op := op.(type) {
-	case ledger.Look:
-		result.Quick = op.Quick
-	case ledger.Admit:
-		result.Admissions, result.Err = w.admit(op)
-	case ledger.SwitchMIG:
-		result.Err = w.switchMIG(op)
-	case ledger.Build:
-		result.Err = w.build(op)
-	case ledger.Destroy:
-		result.Err = w.destroy(op)
+	switch step := step.(type) {
+	case order.Poll:
+		result.Quick = step.Quick
+	case order.Admit:
+		result.Admissions, result.Err = w.admit(step)
+	case order.SwitchMIG:
+		result.Err = w.switchMIG(step)
+	case order.Create:
+		result.Err = w.build(step)
+	case order.Destroy:
+		result.Err = w.destroy(step)
 	}
-	if result.LookErr = w.look(result.Quick); result.LookErr != nil {
+	if result.PollErr = w.poll(result.Quick); result.PollErr != nil {
 		return result
 	}
 	state := w.state
-	// Only a plain look asks for an Admit, so that one which cannot mend the matter is not repeated at once.
-	if _, plain := op.(ledger.Look); plain {
+	// Only a plain poll asks for an Admit, so that one which cannot mend the matter is not repeated at once.
+	if _, plain := step.(order.Poll); plain {
 		gatesLost := !result.Quick && w.forgetLostGates()
 		state.NeedsAdmit = gatesLost || w.serverOnCard != w.seesServer()
 	}
@@ -147,23 +147,23 @@ func (w *Worker) Do(op ledger.Op) ledger.Result {
 	return result
 }
 
-func (w *Worker) build(op ledger.Build) error {
-	if op.New {
-		return w.mig.Create(op.ProfileID, op.Start, op.Computes)
+func (w *Worker) build(step order.Create) error {
+	if step.New {
+		return w.mig.Create(step.ProfileID, step.Start, step.Computes)
 	}
-	return w.mig.Extend(op.ProfileID, op.Start, op.Computes)
+	return w.mig.Extend(step.ProfileID, step.Start, step.Computes)
 }
 
-func (w *Worker) destroy(op ledger.Destroy) error {
+func (w *Worker) destroy(step order.Destroy) error {
 	for _, instance := range w.state.Instances {
-		if instance.Start == op.Start {
+		if instance.Start == step.Start {
 			w.destroyed.Store(instance.ID, true) // the next one in this place may have its id and its UUID
 		}
 	}
-	return w.mig.Destroy(op.ProfileID, op.Start)
+	return w.mig.Destroy(step.ProfileID, step.Start)
 }
 
-func (w *Worker) look(quick bool) (err error) {
+func (w *Worker) poll(quick bool) (err error) {
 	state := w.state
 	if !quick || w.stale {
 		var minorErr, displayErr, migErr, licenceErr error

@@ -6,36 +6,37 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/order"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/devnode"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 )
 
-// admit makes the card's tenants those of the order. Each part does only what differs from last time.
-func (w *Worker) admit(op ledger.Admit) ([]ledger.Admission, error) {
-	admissions := make([]ledger.Admission, len(op.Tenants))
-	capabilities := make([][]devnode.Capability, len(op.Tenants))
-	if len(op.Tenants) > 0 {
-		w.ensureUVM(op.HandsOff)
+// admit makes the card's allocations those of the order. Each part does only what differs from last time.
+func (w *Worker) admit(step order.Admit) ([]order.Admission, error) {
+	admissions := make([]order.Admission, len(step.Allocations))
+	capabilities := make([][]devnode.Capability, len(step.Allocations))
+	if len(step.Allocations) > 0 {
+		w.ensureUVM(step.HandsOff)
 	}
-	for i, tenant := range op.Tenants {
-		capabilities[i], admissions[i].Caveat = w.capabilitiesOf(tenant.Device)
+	for i, allocation := range step.Allocations {
+		capabilities[i], admissions[i].Caveat = w.capabilitiesOf(allocation.Device)
 		admissions[i].Nodes = w.majors.Nodes(w.state.Minor, capabilities[i])
-		if tenant.Device == w.card.UUID { // an instance can neither draw nor use NVLink
+		if allocation.Device == w.card.UUID { // an instance can neither draw nor use NVLink
 			admissions[i].Nodes = append(admissions[i].Nodes, w.cardNodes...)
 		}
 	}
-	if op.HandsOff {
-		return admissions, w.syncMPS(op, admissions)
+	if step.HandsOff {
+		return admissions, w.syncMPS(step, admissions)
 	}
-	// The gates come first, since an MPS server may run as its tenant and has to pass them.
-	gateErr := w.syncGates(op.Tenants, capabilities)
-	err := w.syncMPS(op, admissions)
-	for i, tenant := range op.Tenants {
+	// The gates come first, since an MPS server may run as its allocation and has to pass them.
+	gateErr := w.syncGates(step.Allocations, capabilities)
+	err := w.syncMPS(step, admissions)
+	for i, allocation := range step.Allocations {
 		if admission := &admissions[i]; len(capabilities[i]) > 0 {
 			admission.Caveat, admission.Gated = gateErr, gateErr == nil
-		} else if tenant.Cgroup != "" && tenant.Isolation != ledger.Whole && tenant.Device == w.card.UUID {
-			admission.DriverLimit, admission.Caveat = w.limitCgroup(tenant)
+		} else if allocation.Cgroup != "" && allocation.Isolation != record.Whole && allocation.Device == w.card.UUID {
+			admission.DriverLimit, admission.Caveat = w.limitCgroup(allocation)
 		}
 	}
 	return admissions, err
@@ -72,8 +73,8 @@ func (w *Worker) capabilitiesOf(device string) (_ []devnode.Capability, err erro
 }
 
 // limitCgroup adds the context's memory to the limit, since the driver counts it.
-func (w *Worker) limitCgroup(tenant ledger.Tenant) (limited bool, err error) {
-	err = w.device.LimitCgroup(tenant.Cgroup, tenant.MemoryMiB+tenant.OverheadMiB, tenant.Guaranteed)
+func (w *Worker) limitCgroup(allocation order.Allocation) (limited bool, err error) {
+	err = w.device.LimitCgroup(allocation.Cgroup, allocation.MemoryMiB+allocation.OverheadMiB, allocation.Guaranteed)
 	// Not found is the answer for a cgroup without the dmem controller, and for one that has just gone.
 	if errors.Is(err, gpu.ErrNotSupported) || errors.Is(err, gpu.ErrNotFound) {
 		return false, nil
