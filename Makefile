@@ -10,6 +10,7 @@ export CGO_CFLAGS := -O2 -g -Wno-deprecated-declarations
 
 BUF      := $(TOOLS)/buf-v1.75.0/buf
 GOLANGCI := $(TOOLS)/golangci-lint-v2.15.0/golangci-lint
+APIDIFF  := $(TOOLS)/apidiff-v0.0.0-20261211212107-2c960c75c82f/apidiff
 NFPM     := $(TOOLS)/nfpm-v2.48.0/nfpm
 GEN_GO   := $(TOOLS)/protoc-gen-go-v1.36.12/protoc-gen-go
 GEN_GRPC := $(TOOLS)/protoc-gen-go-grpc-v1.6.2/protoc-gen-go-grpc
@@ -60,12 +61,15 @@ bench:
 test:
 	go test -race -count=1 -timeout 15m ./...
 
-lint: $(GOLANGCI) $(BUF)
+# The commits of the releases whose exported Go names must keep working.
+RELEASES := 7145c1aa662c348d3199a4aa41f59bf0be96a0dd
+lint: $(GOLANGCI) $(BUF) $(APIDIFF)
 	go build ./...
 	go vet ./...
 	$(GOLANGCI) run
 	$(BUF) lint
 	$(BUF) breaking --against api/testdata/released.binpb
+	scripts/apidiff.sh $(APIDIFF) $(RELEASES)
 
 generate: $(BUF) $(GEN_GO) $(GEN_GRPC)
 	PATH="$(dir $(GEN_GO)):$(dir $(GEN_GRPC)):$$PATH" $(BUF) generate
@@ -85,6 +89,8 @@ clean:
 
 # install MODULE: the version is the end of the tool's folder name.
 install-tool = GOBIN=$(@D) go install $(1)@$(lastword $(subst -v, v,$(notdir $(@D))))
+$(APIDIFF):
+	$(call install-tool,golang.org/x/exp/cmd/apidiff)
 $(BUF):
 	$(call install-tool,github.com/bufbuild/buf/cmd/buf)
 $(GOLANGCI):

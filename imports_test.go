@@ -20,13 +20,26 @@ func goList(t *testing.T, args ...string) []string {
 
 func TestImportsRunOneWay(t *testing.T) {
 	for packages, forbidden := range map[string]string{
-		"./cmd/fracgpud":          `^sim|^k8s.io/`,
-		"./cmd/fracgpu-check":     `^sim|^agent`,
-		"./cmd/fracgpu-kube":      `^sim|^agent|go-nvml`,
-		"./cmd/fracgpuctl":        `^agent|^sim|go-nvml|^k8s.io/`,
-		"./cmd/fracgpu-sim":       `^agent|go-nvml|^mig|^k8s.io/`,
-		"./internal/...":          `^agent|^sim|^cmd`,
-		"./agent/internal/ledger": `go-nvml|bbolt|grpc`,
+		"./cmd/fracgpud":      `^sim|^k8s.io/`,
+		"./cmd/fracgpu-check": `^sim|^agent`,
+		"./cmd/fracgpu-kube":  `^sim|^agent|go-nvml`,
+		"./cmd/fracgpuctl":    `^agent|^sim|go-nvml|^k8s.io/`,
+		"./cmd/fracgpu-sim":   `^agent|go-nvml|^mig|^k8s.io/`,
+		"./internal/...":      `^agent|^sim|^cmd`,
+
+		// The core touches nothing.
+		"./agent/internal/ledger": `go-nvml|bbolt|grpc|fsnotify|^net/http$|^os/exec$`,
+
+		// Within the core, and around it, each package knows only those below it.
+		"./agent/internal/record":  `internal/(config|order|place|explain|policy|lease|card|ledger)$`,
+		"./agent/internal/place":   `internal/(explain|policy|lease|card|ledger)$`,
+		"./agent/internal/explain": `internal/(policy|lease|card|ledger)$`,
+		"./agent/internal/policy":  `internal/(lease|card|ledger)$`,
+		"./agent/internal/lease":   `internal/(place|policy|card|ledger)$`,
+		"./agent/internal/card":    `internal/(policy|ledger)$`,
+		"./agent/internal/worker":  `internal/(place|policy|lease|card|ledger)$`,
+		"./agent/internal/family":  `internal/(place|policy|card|ledger)$`,
+		"./agent/internal/store":   `internal/(place|policy|lease|card|ledger)$`,
 	} {
 		for _, dependency := range goList(t, "-deps", packages) {
 			if regexp.MustCompile(forbidden).MatchString(dependency) {

@@ -74,7 +74,8 @@ func run(ctx context.Context, opts options) error {
 	events.Post(metrics.CheckCounters(settings))
 	running.Go(func() {
 		reload.Watch(ctx, source, settings, hangups, func(next *config.Config, err error) {
-			if events.Post(ledger.Configured{Config: next, Err: err}); err == nil {
+			events.Post(ledger.Configured{Config: next, Err: err})
+			if err == nil {
 				events.Post(metrics.CheckCounters(next))
 			}
 		})

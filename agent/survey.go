@@ -42,7 +42,8 @@ type survey struct {
 
 func (s *survey) run(ctx context.Context) {
 	s.update(func() {
-		s.silent, s.problem = map[int]error{}, explain.HostWarning(explain.DriverSlow, "the NVIDIA driver has not answered yet")
+		s.silent = map[int]error{}
+		s.problem = explain.HostWarning(explain.DriverSlow, "the NVIDIA driver has not answered yet")
 	})
 	patience := time.AfterFunc(surveyPatience, func() { s.update(func() { s.overdue = true }) })
 	defer patience.Stop()
@@ -92,7 +93,9 @@ func (s *survey) scanPCI() {
 
 func (s *survey) adopt(ctx context.Context, driver *worker.Driver, from, to int) {
 	s.update(func() {
-		s.counted, s.version, s.problem = true, driver.Version(), explain.Warning{}
+		s.counted = true
+		s.version = driver.Version()
+		s.problem = explain.Warning{}
 		for index := from; index < to; index++ {
 			s.silent[index] = errSilent
 		}

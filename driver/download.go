@@ -142,7 +142,8 @@ func (f fetcher) resume(ctx context.Context, in installerFile, file *os.File) er
 	}
 	defer response.Body.Close()
 	if response.StatusCode == http.StatusOK { // the server does not do ranges
-		if have = 0; file.Truncate(0) != nil {
+		have = 0
+		if file.Truncate(0) != nil {
 			return errors.New("cannot start the file again")
 		}
 	}
@@ -154,7 +155,8 @@ func (f fetcher) resume(ctx context.Context, in installerFile, file *os.File) er
 			return err
 		}
 		have += int64(count)
-		if f.progress(have, total); errors.Is(err, io.EOF) {
+		f.progress(have, total)
+		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return cmp.Or(context.Cause(ctx), err)

@@ -133,7 +133,10 @@ func (j job) install(ctx context.Context) error {
 		return fmt.Errorf("the installer: %w", err)
 	}
 	if err := j.updateRecord(func(r *installRecord) {
-		r.Installed, r.Version, r.Kernel, r.Boot = true, installer.Version, j.kernel(), j.Boot
+		r.Installed = true
+		r.Version = installer.Version
+		r.Kernel = j.kernel()
+		r.Boot = j.Boot
 	}); err != nil {
 		return err
 	}

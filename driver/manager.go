@@ -70,7 +70,8 @@ func (m *Manager) update(change func(*Status)) {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	before := m.status
-	if change(&m.status); !reflect.DeepEqual(before, m.status) {
+	change(&m.status)
+	if !reflect.DeepEqual(before, m.status) {
 		m.Report(m.status)
 	}
 }
@@ -80,7 +81,11 @@ func (m *Manager) set(state vgpu.State, step, detail string) {
 		if s.Detail != detail && detail != "" {
 			slog.Info(detail, "driver", state)
 		}
-		s.State, s.Step, s.Detail, s.Done, s.Total = state, step, detail, 0, 0
+		s.State = state
+		s.Step = step
+		s.Detail = detail
+		s.Done = 0
+		s.Total = 0
 		if state != vgpu.Failed {
 			s.RetryAt = time.Time{}
 		}
@@ -92,7 +97,8 @@ func (m *Manager) step(step, detail string) { m.set(vgpu.Installing, step, detai
 func (m *Manager) progress(done, total int64) {
 	m.update(func(s *Status) {
 		if s.Total == 0 || 100*done/max(total, 1) != 100*s.Done/s.Total {
-			s.Done, s.Total = done, total
+			s.Done = done
+			s.Total = total
 		}
 	})
 }
@@ -136,7 +142,8 @@ func (m *Manager) Run(ctx context.Context, examined func()) {
 		j, forbidden := m.newJob()
 		pause := j.reconcile(ctx, forbidden, kicked || (last.Source != "" && !reflect.DeepEqual(last, j.settings)), examined)
 		examined()
-		last, kicked = j.settings, false
+		last = j.settings
+		kicked = false
 		select {
 		case <-ctx.Done():
 		case <-m.kicks:
@@ -204,7 +211,8 @@ func (j job) conclude(ctx context.Context, err error) time.Duration {
 		fmt.Fprintln(j.log, "failed:", err)
 		record := j.readRecord()
 		record.RetryAt = time.Now().Add(min(5*time.Second<<(2*min(record.Failures, 8)), time.Hour))
-		record.Failures, record.Failure = record.Failures+1, err.Error()
+		record.Failures = record.Failures + 1
+		record.Failure = err.Error()
 		j.fail(record)
 		if j.updateRecord(func(r *installRecord) { *r = record }) != nil {
 			return time.Until(record.RetryAt)

@@ -53,7 +53,8 @@ var (
 // newClient verifies TLS, and never leaves it.
 func newClient() *http.Client {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.ResponseHeaderTimeout, transport.DisableCompression = 30*time.Second, true
+	transport.ResponseHeaderTimeout = 30 * time.Second
+	transport.DisableCompression = true
 	return &http.Client{Transport: transport, CheckRedirect: func(next *http.Request, via []*http.Request) error {
 		if next.URL.Scheme != "https" || len(via) > 10 {
 			return errNotVerified
@@ -94,7 +95,8 @@ func choose(ctx context.Context, client *http.Client, settings Settings, hardwar
 	if err != nil {
 		return installerFile{}, err
 	}
-	if all = slices.DeleteFunc(all, func(in installerFile) bool { return !acceptable(in) }); len(all) == 0 {
+	all = slices.DeleteFunc(all, func(in installerFile) bool { return !acceptable(in) })
+	if len(all) == 0 {
 		return installerFile{}, blocked("%s has no driver of %s; check driver.version and driver.supported", settings.Source, wanted)
 	}
 	newest := slices.MaxFunc(all, func(a, b installerFile) int {

@@ -103,7 +103,8 @@ func (c *Card) fillUUIDs(instances []Instance, keys map[nvml.Place]computeKey) (
 					return err
 				}
 			}
-			if compute.UUID = cmp.Or(walked[place], c.uuids[key]); compute.UUID == "" {
+			compute.UUID = cmp.Or(walked[place], c.uuids[key])
+			if compute.UUID == "" {
 				return fmt.Errorf("compute instance %d of GPU instance %d has no MIG device", compute.ID, instance.ID)
 			}
 			current[key] = compute.UUID

@@ -112,7 +112,7 @@ func (d *Daemon) Dismiss(stays func(lease string) bool) {
 		if !d.note.V3 || !ours || stays(strings.TrimPrefix(lease, "_")) {
 			continue
 		}
-		// This fails while a client is left, and is tried again at the next change of tenants. No new client gets in meanwhile.
+		// This fails while a client is left, and is tried again at the next change of leases. No new client gets in meanwhile.
 		if _, err := d.askNamespace("delete", entry.Name()); err != nil {
 			_ = acl.Reset(d.namespaceDir(entry.Name()), 0o700)
 		}

@@ -51,11 +51,13 @@ func (m *Meter) Subscribe() {
 	d := m.device
 	supported, result := d.handle.GetSupportedEventTypes()
 	wanted := supported & (gonvml.EventTypeXidCriticalError | gonvml.EventTypeDoubleBitEccError)
-	if m.declined = result == gonvml.ERROR_NOT_SUPPORTED || (result == gonvml.SUCCESS && wanted == 0); result != gonvml.SUCCESS || m.declined {
+	m.declined = result == gonvml.ERROR_NOT_SUPPORTED || (result == gonvml.SUCCESS && wanted == 0)
+	if result != gonvml.SUCCESS || m.declined {
 		return
 	}
 	if set, result := d.library.nvml.EventSetCreate(); result == gonvml.SUCCESS {
-		if m.events = set; d.handle.RegisterEvents(wanted, set) != gonvml.SUCCESS {
+		m.events = set
+		if d.handle.RegisterEvents(wanted, set) != gonvml.SUCCESS {
 			m.unsubscribe()
 		}
 	}

@@ -51,7 +51,8 @@ const (
 	fieldMemoryReserved    = "DCGM_FI_DEV_FB_RESERVED"
 	fieldLinkTraffic       = "DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL"
 
-	percent, mebibyte = 0.01, 1 << 20
+	percent  = 0.01
+	mebibyte = 1 << 20
 )
 
 // Fields lists them all.

@@ -43,8 +43,10 @@ func (m *Meter) Measure(instances []int) (sample Sample, complete bool) {
 		}
 	}
 	if memory, result := d.memory(); result == gonvml.SUCCESS && memory.Total > 0 {
-		sample.Card[gpu.FieldMemoryTotal], sample.Card[gpu.FieldMemoryFree] = float64(toMiB(memory.Total)), float64(toMiB(memory.Free))
-		if sample.Card[gpu.FieldMemoryUsed] = float64(toMiB(memory.Used)); memory.Version != 0 {
+		sample.Card[gpu.FieldMemoryTotal] = float64(toMiB(memory.Total))
+		sample.Card[gpu.FieldMemoryFree] = float64(toMiB(memory.Free))
+		sample.Card[gpu.FieldMemoryUsed] = float64(toMiB(memory.Used))
+		if memory.Version != 0 {
 			sample.Card[fieldMemoryReserved] = float64(toMiB(memory.Reserved))
 		}
 	}
@@ -61,7 +63,8 @@ func (m *Meter) readFieldValues(sample *Sample) {
 	names := []string{fieldLinkTraffic, fieldLinkTraffic, ""}
 	for _, field := range Fields {
 		if field.fieldID != 0 {
-			values, names = append(values, gonvml.FieldValue{FieldId: field.fieldID}), append(names, field.Name)
+			values = append(values, gonvml.FieldValue{FieldId: field.fieldID})
+			names = append(names, field.Name)
 		}
 	}
 	if m.device.handle.GetFieldValues(values) != gonvml.SUCCESS {
@@ -126,7 +129,8 @@ func (m *Meter) readActivity(sample *Sample, instances []int) (complete bool) {
 		return true
 	}
 	earlier := m.baselines
-	m.baselines, complete = map[int]gonvml.GpmSample{}, true
+	m.baselines = map[int]gonvml.GpmSample{}
+	complete = true
 	for _, id := range instances {
 		now, result := d.library.nvml.GpmSampleAlloc()
 		if result != gonvml.SUCCESS {
@@ -136,12 +140,16 @@ func (m *Meter) readActivity(sample *Sample, instances []int) (complete bool) {
 		if id == WholeCard {
 			result = d.handle.GpmSampleGet(now)
 		} else {
-			readings, result = gpu.Readings{}, d.handle.GpmMigSampleGet(id, now)
+			readings = gpu.Readings{}
+			result = d.handle.GpmMigSampleGet(id, now)
 			sample.Instances[id] = readings
 		}
 		if result != gonvml.SUCCESS {
 			_ = now.Free()
-		} else if m.baselines[id] = now; earlier[id] == nil {
+			continue
+		}
+		m.baselines[id] = now
+		if earlier[id] == nil {
 			complete = false
 		} else {
 			m.compare(earlier[id], now, readings)

@@ -15,7 +15,8 @@ func (r *Registry) driverMounts(version string) []*specs.Mount {
 	if version == r.version {
 		return r.driver
 	}
-	r.version, r.driver = version, nil
+	r.version = version
+	r.driver = nil
 	mount := func(host, container string) {
 		if !slices.ContainsFunc(r.driver, func(m *specs.Mount) bool { return m.ContainerPath == container }) {
 			r.driver = append(r.driver, &specs.Mount{HostPath: host, ContainerPath: container, Options: []string{"ro", "nosuid", "nodev", "bind"}})

@@ -65,7 +65,8 @@ func (ps Profiles) find(match func(Profile) bool) (Profile, bool) {
 // Slices returns how many memory and compute slices the whole card has.
 func (ps Profiles) Slices() (memory, compute int) {
 	for i := range ps {
-		memory, compute = max(memory, ps[i].Size), max(compute, ps[i].Name.Slices)
+		memory = max(memory, ps[i].Size)
+		compute = max(compute, ps[i].Name.Slices)
 	}
 	return memory, compute
 }
@@ -136,7 +137,7 @@ type State struct {
 	MPSInstalled bool
 	MPS          map[string]MPS // by device
 
-	// NeedsAdmit says that something which was set up for the tenants has changed by itself.
+	// NeedsAdmit says that something which was set up for the leases has changed by itself.
 	NeedsAdmit bool
 }
 

@@ -48,7 +48,8 @@ func (c *checker) command(program string, args ...string) *exec.Cmd {
 // withDaemon runs checks against a daemon of that configuration, and then has it undo whatever it did.
 func (c *checker) withDaemon(settings string, checks func()) {
 	daemon := c.command("fracgpud")
-	daemon.Stderr, c.status = os.Stdout, nil
+	daemon.Stderr = os.Stdout
+	c.status = nil
 	c.report("the daemon starts", func() (string, error) {
 		client, err := api.Dial(c.dir + "/socket")
 		if err != nil {
@@ -60,7 +61,8 @@ func (c *checker) withDaemon(settings string, checks func()) {
 		}
 		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 		defer cancel()
-		if c.status, err = client.GetStatus(ctx, &fracgpuv1.GetStatusRequest{}, grpc.WaitForReady(true)); err == nil && len(c.status.GetGpus()) == 0 {
+		c.status, err = client.GetStatus(ctx, &fracgpuv1.GetStatusRequest{}, grpc.WaitForReady(true))
+		if err == nil && len(c.status.GetGpus()) == 0 {
 			err = fmt.Errorf("it finds no GPU: %v", c.status.GetWarnings())
 		}
 		return fmt.Sprintf("version %s, driver %s, hands-off %t", c.status.GetVersion(), c.status.GetDriverVersion(), c.status.GetHandsOff()), err
@@ -147,7 +149,8 @@ func (c *checker) runTrial() {
 	t := trial.Trial{Socket: c.dir + "/socket", Fracgpuctl: filepath.Join(c.programs, "fracgpuctl"), Job: c.job}
 	var plan trial.Plan
 	c.report("a trial is planned", func() (detail string, err error) {
-		if t.Client, err = api.Dial(t.Socket); err != nil {
+		t.Client, err = api.Dial(t.Socket)
+		if err != nil {
 			return "", err
 		}
 		plan, err = t.Plan(ctx)

@@ -65,9 +65,11 @@ func (h *holder) sync(ctx context.Context) ([]held, error) {
 	shares, refused := []held{}, map[string]bool{}
 	for _, s := range h.plan.slots(status.GetGpus()) {
 		lease, kind := leases[s.id], s.card.GetUuid()+s.share
-		if delete(leases, s.id); lease == nil && !refused[kind] {
+		delete(leases, s.id)
+		if lease == nil && !refused[kind] {
 			lease, err = h.take(ctx, s)
-			refused[kind], problem = err != nil, cmp.Or(problem, err)
+			refused[kind] = err != nil
+			problem = cmp.Or(problem, err)
 		}
 		if lease != nil {
 			shares = append(shares, held{s, lease})

@@ -82,7 +82,8 @@ func Run(ctx context.Context, opts Options) error {
 func offer(plugins map[string]*plugin, shares []held, plan plan, dir string) {
 	byResource := map[string][]held{}
 	for _, share := range shares {
-		if byResource[share.resource] = append(byResource[share.resource], share); plugins[share.resource] == nil {
+		byResource[share.resource] = append(byResource[share.resource], share)
+		if plugins[share.resource] == nil {
 			plugins[share.resource] = newPlugin(share.resource, dir, plan.oneReplicaOnly())
 		}
 	}

@@ -28,7 +28,9 @@ func nodeLabels(shares []held) []byte {
 	product, memory, devices := card.GetModel(), card.GetMemoryMib(), map[string]bool{}
 	for _, share := range shares {
 		if share.resource == first.resource && first.resource == gpuResource && device.GetIsolation() == "mig" {
-			product, memory, devices[share.id] = card.GetModel()+"-MIG-"+device.GetProfile(), device.GetMemoryMib(), true
+			product = card.GetModel() + "-MIG-" + device.GetProfile()
+			memory = device.GetMemoryMib()
+			devices[share.id] = true
 		} else if share.resource == first.resource {
 			devices[share.card.GetUuid()] = true
 		}

@@ -76,7 +76,8 @@ func (r replicated) Validate() error {
 }
 
 func qualified(name string) string {
-	if name = strings.ToLower(name); name == "" || strings.Contains(name, "/") {
+	name = strings.ToLower(name)
+	if name == "" || strings.Contains(name, "/") {
 		return name
 	}
 	return "nvidia.com/" + name
@@ -169,8 +170,10 @@ func (p plan) shape(o cardOffer, card *fracgpuv1.Gpu) (slot, int) {
 		if sharing.RenameByDefault {
 			s.resource += ".shared"
 		}
-		s.resource, s.isolation = cmp.Or(qualified(r.Rename), s.resource), []string{"mps", "timeslice"}[i]
-		if s.share = strconv.FormatFloat(card.GetFraction()/float64(r.Replicas), 'f', -1, 64); card.GetFraction() == 0 {
+		s.resource = cmp.Or(qualified(r.Rename), s.resource)
+		s.isolation = []string{"mps", "timeslice"}[i]
+		s.share = strconv.FormatFloat(card.GetFraction()/float64(r.Replicas), 'f', -1, 64)
+		if card.GetFraction() == 0 {
 			s.share = fmt.Sprint(int(card.GetUsableMemoryMib())/r.Replicas, "MiB")
 		}
 		return s, r.Replicas

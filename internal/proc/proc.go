@@ -92,7 +92,8 @@ func Lineage(pid int) []Info {
 		if err != nil {
 			break
 		}
-		line, pid = append(line, info), info.Parent
+		line = append(line, info)
+		pid = info.Parent
 	}
 	return line
 }

@@ -16,7 +16,8 @@ func ParseDuration(text string) (time.Duration, error) {
 	var days time.Duration
 	if parts := daysPattern.FindStringSubmatch(rest); parts != nil {
 		count, _ := strconv.Atoi(parts[1])
-		days, rest = time.Duration(count)*24*time.Hour, "0h"+parts[2]
+		days = time.Duration(count) * 24 * time.Hour
+		rest = "0h" + parts[2]
 	}
 	duration, err := time.ParseDuration(rest)
 	if err != nil || duration < 0 || days+duration < 0 {

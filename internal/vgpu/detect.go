@@ -31,7 +31,8 @@ func Detect(root string, settings Settings) Hardware {
 	}
 	switch {
 	case dmi("sys_vendor") == "Amazon EC2":
-		found.Cloud, found.InstanceType = "aws", dmi("product_name")
+		found.Cloud = "aws"
+		found.InstanceType = dmi("product_name")
 	case dmi("chassis_asset_tag") == "7783-7084-3265-9085-8269-3286-77":
 		found.Cloud = "azure"
 	case dmi("sys_vendor") == "Vultr":

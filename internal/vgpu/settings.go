@@ -77,7 +77,9 @@ var sha256Pattern = regexp.MustCompile(`^[0-9a-fA-F]{64}$`)
 
 // Validate is called by yamlfile.
 func (s *Settings) Validate() error {
-	s.Install, s.ModuleType, s.SHA256 = strings.ToLower(s.Install), strings.ToLower(s.ModuleType), strings.ToLower(s.SHA256)
+	s.Install = strings.ToLower(s.Install)
+	s.ModuleType = strings.ToLower(s.ModuleType)
+	s.SHA256 = strings.ToLower(s.SHA256)
 	source, err := url.Parse(s.Source)
 	local := strings.HasPrefix(s.Source, "/")
 	switch {

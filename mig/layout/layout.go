@@ -147,10 +147,12 @@ func (r *Rule) Instances(profiles gpu.Profiles) ([]Instance, error) {
 				return in.Profile.ID == profile.ID && used <= name.Slices
 			})
 			if i < 0 {
-				if made[profile.ID]++; made[profile.ID] > profile.Max {
+				made[profile.ID]++
+				if made[profile.ID] > profile.Max {
 					return nil, fmt.Errorf("the card holds at most %d of %s", profile.Max, profile.Name)
 				}
-				i, instances = len(instances), append(instances, Instance{Profile: profile})
+				i = len(instances)
+				instances = append(instances, Instance{Profile: profile})
 			}
 			instances[i].Computes = append(instances[i].Computes, name.Compute)
 		}

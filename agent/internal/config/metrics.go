@@ -58,7 +58,9 @@ func ParseCounters(content []byte) ([]Counter, error) {
 	}
 	content = []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ", "\x00", "").Replace(string(content)))
 	reader := csv.NewReader(bytes.NewReader(content))
-	reader.Comment, reader.FieldsPerRecord, reader.LazyQuotes = '#', -1, true
+	reader.Comment = '#'
+	reader.FieldsPerRecord = -1
+	reader.LazyQuotes = true
 	if found := firstFieldEnd.FindSubmatch(content); found != nil {
 		reader.Comma = rune(found[1][0])
 	}

@@ -58,9 +58,11 @@ func (f *family) find(binding lease.Binding, watch *proc.Watch, table func() pro
 	members, living := map[proc.ID]int{}, map[int]bool{}
 	add := func(id proc.ID) {
 		if uid, known := f.members[id]; known && watch.Alive(id) {
-			members[id], living[id.PID] = uid, true
+			members[id] = uid
+			living[id.PID] = true
 		} else if uid, err := id.UID(); err == nil {
-			members[id], living[id.PID] = uid, true
+			members[id] = uid
+			living[id.PID] = true
 		}
 	}
 	add(binding.Holder.ID)

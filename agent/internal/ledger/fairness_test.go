@@ -155,3 +155,39 @@ func TestTwoCardsAreTakenBackFromTheBorrowersWhoLoseLeast(t *testing.T) {
 		t.Errorf("got %+v, and %d leases are left", reply, len(w.ledger.Leases()))
 	}
 }
+
+func TestARequestThatFitsIsFoundBehindHundredsThatDoNot(t *testing.T) {
+	w := newWorld(t, "", "A100", "A100")
+	var last LeaseView
+	for range 14 {
+		last = w.get(w.askFor("1g.10gb")).Leases[0]
+	}
+	w.queueSizes(30_000, 300)
+	ask := w.queueSizes(5_000, 1)
+	w.release(last.ID)
+	w.settle()
+	if len(w.replies[ask.Ticket].Leases) != 1 {
+		t.Errorf("the last in line has no lease, and %d wait", len(w.queue()))
+	}
+}
+
+func TestEveryWaiterLearnsThatItCanNeverFit(t *testing.T) {
+	w := newWorld(t, "", "A100")
+	w.get(w.askFor("whole"))
+	w.queueSizes(30_000, 100)
+	w.apply(Configured{Config: parseConfig(t, "mode: whole")})
+	w.pass(10*time.Second, time.Second)
+	if left := len(w.queue()); left > 0 {
+		t.Errorf("%d still wait", left)
+	}
+}
+
+// queueSizes queues requests that each differ from the one before by one MiB, and returns the last.
+func (w *world) queueSizes(firstMiB, count int) (last Ask) {
+	for i := range count {
+		last = w.askFor(fmt.Sprint(firstMiB+i, "MiB"))
+		last.Wait = true
+		w.get(last)
+	}
+	return last
+}

@@ -28,7 +28,8 @@ func selectFields(counters []config.Counter) (selected []nvml.Field, unknown []s
 	for _, counter := range counters {
 		if i := slices.IndexFunc(nvml.Fields, func(f nvml.Field) bool { return f.Name == counter.Name }); i >= 0 && counter.Type != "label" {
 			field := nvml.Fields[i]
-			field.Counter, field.Help = counter.Type == "counter", cmp.Or(counter.Help, field.Help)
+			field.Counter = counter.Type == "counter"
+			field.Help = cmp.Or(counter.Help, field.Help)
 			selected = append(selected, field)
 		} else if counter.Name != driverVersionLabel {
 			unknown = append(unknown, counter.Name)

@@ -32,7 +32,8 @@ func Watch(ctx context.Context, source *config.Source, current *config.Config, r
 		slog.Warn("cannot watch the configuration; polling it", "error", err)
 	} else {
 		defer watcher.Close()
-		events, failures = watcher.Events, watcher.Errors
+		events = watcher.Events
+		failures = watcher.Errors
 	}
 
 	lastFailure := ""
@@ -61,7 +62,8 @@ func Watch(ctx context.Context, source *config.Source, current *config.Config, r
 				slog.Debug("events of the configuration's folder were lost", "error", err)
 				timer.Reset(settleTime)
 			case <-reload:
-				asked, due = true, true
+				asked = true
+				due = true
 			case <-timer.C:
 				due = true
 			}
@@ -72,7 +74,8 @@ func Watch(ctx context.Context, source *config.Source, current *config.Config, r
 			lastFailure = err.Error()
 			changed(nil, err)
 		case err == nil && (asked || lastFailure != "" || !reflect.DeepEqual(next, current)):
-			current, lastFailure = next, ""
+			current = next
+			lastFailure = ""
 			changed(next, nil)
 		}
 		timer.Reset(pollInterval)
@@ -94,7 +97,8 @@ func directories(files []string) []string {
 		for dir := filepath.Dir(file); ; dir = filepath.Dir(dir) {
 			info, err := os.Lstat(dir)
 			if wanted && err == nil {
-				dirs, wanted = append(dirs, dir), false
+				dirs = append(dirs, dir)
+				wanted = false
 			}
 			if err == nil && info.Mode()&os.ModeSymlink != 0 {
 				wanted = true // the link is swapped in its parent

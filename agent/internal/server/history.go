@@ -36,7 +36,8 @@ func (s *service) GetUsage(ctx context.Context, request *fracgpuv1.GetUsageReque
 	if request.GetUntil() != nil {
 		report.To = request.GetUntil().AsTime()
 	}
-	if report.From = report.To.AddDate(0, 0, -30); request.GetSince() != nil {
+	report.From = report.To.AddDate(0, 0, -30)
+	if request.GetSince() != nil {
 		report.From = request.GetSince().AsTime()
 	}
 	fields := []string{"user", "team", "name"}

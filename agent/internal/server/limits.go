@@ -38,7 +38,8 @@ func (l *limiter) with(uid int, change func(*allowance)) {
 		l.users[uid] = &allowance{rate: rate.NewLimiter(callsPerSecond, callBurst)}
 	}
 	a := l.users[uid]
-	if change(a); a.connections+a.calls == 0 && a.rate.Tokens() >= callBurst {
+	change(a)
+	if a.connections+a.calls == 0 && a.rate.Tokens() >= callBurst {
 		delete(l.users, uid)
 	}
 }
@@ -73,7 +74,8 @@ func (l *limiter) connect(uid int, conn net.Conn) (counted net.Conn, surplus boo
 func (l *limiter) begin(ctx context.Context) (end func(), err error) {
 	from, limit := peerOf(ctx), ""
 	l.with(from.caller.UID, func(a *allowance) {
-		switch a.calls++; {
+		a.calls++
+		switch {
 		case from.caller.UID == 0:
 		case from.surplus:
 			limit = fmt.Sprint(maxConnections, " connections")

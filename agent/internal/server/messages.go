@@ -48,7 +48,8 @@ func leaseMessage(lease ledger.LeaseView, withSecrets bool) *fracgpuv1.Lease {
 		message.Processes = append(message.Processes, processMessages(device.Processes)...)
 	}
 	if withSecrets {
-		message.Env, message.RequestId = lease.Environment(), lease.RequestID
+		message.Env = lease.Environment()
+		message.RequestId = lease.RequestID
 	}
 	return message
 }
@@ -96,8 +97,10 @@ func cardMessage(card ledger.CardView) *fracgpuv1.Gpu {
 		value, measured := card.Sample.Card[field]
 		return optional(value/unit, measured)
 	}
-	message.Drained, message.Utilization = card.Drained, reading(gpu.FieldUtilization, 100)
-	message.TemperatureCelsius, message.PowerWatts = reading(gpu.FieldTemperature, 1), reading(gpu.FieldPower, 1)
+	message.Drained = card.Drained
+	message.Utilization = reading(gpu.FieldUtilization, 100)
+	message.TemperatureCelsius = reading(gpu.FieldTemperature, 1)
+	message.PowerWatts = reading(gpu.FieldPower, 1)
 	for _, profile := range card.State.Profiles {
 		message.Profiles = append(message.Profiles, &fracgpuv1.Profile{
 			Name: profile.Name.String(), MemoryMib: int32(profile.MemoryMiB),

@@ -160,10 +160,12 @@ func readGuarded(path string) (stored record.State, err error) {
 		if err := checkFormat(tx); err != nil {
 			return err
 		}
-		if stored.Leases, err = readAll[record.Lease](tx, leaseBucket); err != nil {
+		stored.Leases, err = readAll[record.Lease](tx, leaseBucket)
+		if err != nil {
 			return err
 		}
-		if stored.Cards, err = readAll[record.Card](tx, cardBucket); err != nil {
+		stored.Cards, err = readAll[record.Card](tx, cardBucket)
+		if err != nil {
 			return err
 		}
 		if tx.Bucket(historyBucket) == nil {

@@ -34,7 +34,8 @@ func (w *Worker) admit(step order.Admit) ([]order.Admission, error) {
 	err := w.syncMPS(step, admissions)
 	for i, allocation := range step.Allocations {
 		if admission := &admissions[i]; len(capabilities[i]) > 0 {
-			admission.Caveat, admission.Gated = gateErr, gateErr == nil
+			admission.Caveat = gateErr
+			admission.Gated = gateErr == nil
 		} else if allocation.Cgroup != "" && allocation.Isolation != record.Whole && allocation.Device == w.card.UUID {
 			admission.DriverLimit, admission.Caveat = w.limitCgroup(allocation)
 		}

@@ -20,9 +20,13 @@ func (w *Worker) processes(state gpu.State) ([]gpu.Process, error) {
 	var processes, listed []gpu.Process
 	for _, context := range contexts {
 		process := w.identify(context.PID)
-		process.Device, process.MemoryMiB = w.deviceAt(state, context.Place), context.MemoryMiB
-		process.Card, process.ViaMPS, process.Graphics = w.card.UUID, context.ViaMPS, context.Graphics
-		if listed = append(listed, process); context.ViaMPS || !w.isServer(process.ID) {
+		process.Device = w.deviceAt(state, context.Place)
+		process.MemoryMiB = context.MemoryMiB
+		process.Card = w.card.UUID
+		process.ViaMPS = context.ViaMPS
+		process.Graphics = context.Graphics
+		listed = append(listed, process)
+		if context.ViaMPS || !w.isServer(process.ID) {
 			processes = append(processes, process)
 		}
 	}
@@ -60,7 +64,10 @@ func (w *Worker) identify(pid int) gpu.Process {
 		if w.users[uid] == "" {
 			w.users[uid] = proc.UserName(uid)
 		}
-		process.ID, process.UID, process.User, process.Command = info.ID, uid, w.users[uid], printable(info.Command)
+		process.ID = info.ID
+		process.UID = uid
+		process.User = w.users[uid]
+		process.Command = printable(info.Command)
 	}
 	for _, ancestor := range proc.Lineage(pid) {
 		process.Lineage = append(process.Lineage, ancestor.ID)

@@ -109,7 +109,7 @@ func useHostMemory(root string, card *gpu.Card) error {
 // Card returns what does not change about the card.
 func (w *Worker) Card() gpu.Card { return w.card }
 
-// Do carries out one step, and then looks at the card.
+// Do carries out one step, and then polls the card.
 func (w *Worker) Do(step order.Order) order.Result {
 	result := order.Result{Card: w.card.UUID}
 	if reset, ok := step.(order.Reset); ok {
@@ -117,7 +117,8 @@ func (w *Worker) Do(step order.Order) order.Result {
 	}
 	w.driver.inUse.RLock()
 	defer w.driver.inUse.RUnlock()
-	if result.PollErr = w.reattach(); result.PollErr != nil {
+	result.PollErr = w.reattach()
+	if result.PollErr != nil {
 		result.Err = cmp.Or(result.Err, result.PollErr)
 		return result
 	}
@@ -133,7 +134,8 @@ func (w *Worker) Do(step order.Order) order.Result {
 	case order.Destroy:
 		result.Err = w.destroy(step)
 	}
-	if result.PollErr = w.poll(result.Quick); result.PollErr != nil {
+	result.PollErr = w.poll(result.Quick)
+	if result.PollErr != nil {
 		return result
 	}
 	state := w.state
@@ -173,9 +175,13 @@ func (w *Worker) poll(quick bool) (err error) {
 		if w.mig != nil {
 			var read mig.State
 			read, migErr = w.mig.Read()
-			state.MIG, state.MIGPending, state.Profiles, state.Instances = read.Enabled, read.Pending, read.Profiles, read.Instances
+			state.MIG = read.Enabled
+			state.MIGPending = read.Pending
+			state.Profiles = read.Profiles
+			state.Instances = read.Instances
 		}
-		state.MPSInstalled, w.majors = mps.Installed(), w.nodes.Majors()
+		state.MPSInstalled = mps.Installed()
+		w.majors = w.nodes.Majors()
 		w.cardNodes = append(w.nodes.GraphicsNodes(w.card.BusID), w.nodes.IMEXNodes(w.majors)...)
 		state.Minor, minorErr = w.device.Minor()
 		state.Display, displayErr = w.device.DrivesDisplay()
@@ -189,7 +195,8 @@ func (w *Worker) poll(quick bool) (err error) {
 		state.MPS = w.poolStates()
 		state.Processes, err = w.processes(state)
 	}
-	if w.stale = err != nil; err == nil {
+	w.stale = err != nil
+	if err == nil {
 		if !quick && !reflect.DeepEqual(state.Instances, w.state.Instances) {
 			clear(w.capabilities)
 		}
