@@ -15,7 +15,9 @@ for release in "$@"; do
 	git archive "$release" | tar -x -C "$work/$release"
 	(cd "$work/$release" && "$apidiff" -m -w "$work/$release.api" "$module")
 	# apidiff leaves internal packages out, and exits with 0 whatever it finds.
-	"$apidiff" -m -incompatible "$work/$release.api" "$module" >"$work/breaks" 2>"$work/log" || { cat "$work/log" >&2; exit 1; }
+	"$apidiff" -m -incompatible "$work/$release.api" "$module" >"$work/found" 2>"$work/log" || { cat "$work/log" >&2; exit 1; }
+	# gRPC adds a method to the generated client interface for each new call, which is how the API grows.
+	sed -E '/^- \.\/api\/fracgpu\/v1\.\w+ServiceClient\.\w+: added$/d' "$work/found" >"$work/breaks"
 	if [ -s "$work/breaks" ]; then
 		echo "These changes break programs that were written against $release:" >&2
 		cat "$work/breaks" >&2
