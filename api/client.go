@@ -36,6 +36,7 @@ func Dial(socket string) (*Client, error) {
 	// The path stays out of the target, which is a URL and would mangle "%" and "#".
 	conn, err := grpc.NewClient("passthrough:///localhost",
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(256<<20)), // a long queue or history passes the usual 4 MiB
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", socket)
 		}),

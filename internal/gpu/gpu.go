@@ -100,6 +100,8 @@ type Process struct {
 	Graphics  bool      // it only draws, as a display server does
 	Lineage   []proc.ID // it and its ancestors, when it was first seen
 	Key       string    // the lease keys in its environment, or in the nearest ancestor's, with commas between
+	KeyDepth  int       // the index in Lineage of the process that has them
+	Container bool      // the keys were put there by a container runtime
 }
 
 // IsDesktop reports whether the process only draws, and holds as little as a display server or a window does.

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
+	"unicode"
 
 	"github.com/prometheus/procfs"
 )
@@ -25,6 +27,7 @@ type Info struct {
 	Parent  int
 	Session int
 	Command string
+	CPU     time.Duration // used by it, and by the children that it has waited for
 }
 
 // ErrGone means that the process has exited.
@@ -41,7 +44,9 @@ func Find(pid int) (Info, error) {
 	if err != nil || stat.State == "X" || (stat.State == "Z" && stat.NumThreads <= 1) {
 		return Info{}, ErrGone
 	}
-	return Info{ID: ID{PID: pid, Start: stat.Starttime}, Parent: stat.PPID, Session: stat.Session, Command: stat.Comm}, nil
+	const tick = 10 * time.Millisecond // /proc counts in these, whatever the kernel's own rate
+	cpu := time.Duration(int(stat.UTime+stat.STime)+stat.CUTime+stat.CSTime) * tick
+	return Info{ID: ID{PID: pid, Start: stat.Starttime}, Parent: stat.PPID, Session: stat.Session, Command: stat.Comm, CPU: cpu}, nil
 }
 
 // Alive reports whether this very process still runs.
@@ -173,4 +178,14 @@ func (id ID) Catches(signal syscall.Signal) bool {
 	var caught uint64
 	_, _ = fmt.Sscanf(line, "%x", &caught)
 	return caught>>(signal-1)&1 == 1
+}
+
+// PrintableCommand makes the name that a process chose for itself safe for terminals, logs and protobuf.
+func (i Info) PrintableCommand() string {
+	return strings.Map(func(r rune) rune {
+		if r == unicode.ReplacementChar || !unicode.IsPrint(r) {
+			return '?'
+		}
+		return r
+	}, i.Command)
 }

@@ -41,7 +41,7 @@ func (r *respeller) respell(node *yaml.Node, kind reflect.Type, path []string, d
 func (r *respeller) list(node *yaml.Node, itemKind reflect.Type, path []string, depth int) (*yaml.Node, error) {
 	items := node.Content
 	if node.Kind != yaml.SequenceNode {
-		items = []*yaml.Node{node}
+		items = splitAtCommas(node)
 	}
 	list := &yaml.Node{Kind: yaml.SequenceNode, Line: node.Line}
 	for _, item := range items {
@@ -55,6 +55,23 @@ func (r *respeller) list(node *yaml.Node, itemKind reflect.Type, path []string, 
 		list.Content = append(list.Content, respelt)
 	}
 	return list, nil
+}
+
+// splitAtCommas reads "a, b" as the list that it was meant to be. YAML takes it for one value.
+func splitAtCommas(node *yaml.Node) []*yaml.Node {
+	if node.Kind != yaml.ScalarNode || node.Style != 0 || !strings.Contains(node.Value, ",") {
+		return []*yaml.Node{node}
+	}
+	var items []*yaml.Node
+	for text := range strings.SplitSeq(node.Value, ",") {
+		if item := strings.TrimSpace(text); item != "" {
+			items = append(items, scalar(node, "!!str", item))
+		}
+	}
+	if len(items) == 0 {
+		return []*yaml.Node{node}
+	}
+	return items
 }
 
 func (r *respeller) mapping(node *yaml.Node, kind reflect.Type, path []string, depth int) (*yaml.Node, error) {

@@ -44,7 +44,7 @@ func Read(path string) ([]byte, error) {
 //
 // Keys are the fields' yaml tags, in any letter case. The tag required:"true" refuses a mapping
 // without that key. A type reads itself through encoding.TextUnmarshaler, and a struct checks
-// itself through a Validate method. A single value stands for a list of one.
+// itself through a Validate method. A single value stands for a list of one, and unquoted values with commas between for a list of those.
 // An unknown key is an error, except in a struct with an IgnoreOtherKeys method.
 func Decode(content []byte, target any) error {
 	stream := yaml.NewDecoder(bytes.NewReader(tidy(content)))
@@ -100,3 +100,10 @@ func tidy(content []byte) []byte {
 }
 
 func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }
+
+// IsBlank reports whether a file has nothing but white space, comments and document markers.
+func IsBlank(content []byte) bool {
+	var document yaml.Node
+	err := yaml.Unmarshal(tidy(content), &document)
+	return err == nil && (len(document.Content) == 0 || isNull(document.Content[0]))
+}

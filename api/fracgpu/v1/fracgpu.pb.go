@@ -992,8 +992,10 @@ type GetStatusResponse struct {
 	Driver  *Driver `protobuf:"bytes,6,opt,name=driver,proto3" json:"driver,omitempty"`
 	// Where Prometheus can scrape. Empty while metrics are not served.
 	MetricsAddress string `protobuf:"bytes,7,opt,name=metrics_address,json=metricsAddress,proto3" json:"metrics_address,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Settings that work, but may not be what the operator meant. `fracgpuctl doctor` shows them.
+	Advice        []*Warning `protobuf:"bytes,8,rep,name=advice,proto3" json:"advice,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetStatusResponse) Reset() {
@@ -1073,6 +1075,13 @@ func (x *GetStatusResponse) GetMetricsAddress() string {
 		return x.MetricsAddress
 	}
 	return ""
+}
+
+func (x *GetStatusResponse) GetAdvice() []*Warning {
+	if x != nil {
+		return x.Advice
+	}
+	return nil
 }
 
 type DrainGpuRequest struct {
@@ -1665,7 +1674,11 @@ type GetUsageRequest struct {
 	Since *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=since,proto3" json:"since,omitempty"`
 	Until *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=until,proto3" json:"until,omitempty"`
 	// Any of "user", "team" and "name". Empty means all three.
-	By            []string `protobuf:"bytes,3,rep,name=by,proto3" json:"by,omitempty"`
+	By []string `protobuf:"bytes,3,rep,name=by,proto3" json:"by,omitempty"`
+	// At most this many rows. 0 means all, which can pass gRPC's usual limit of 4 MiB.
+	PageSize int32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The next_page_token of the last answer. Repeat that answer's since and until with it.
+	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1721,6 +1734,20 @@ func (x *GetUsageRequest) GetBy() []string {
 	return nil
 }
 
+func (x *GetUsageRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *GetUsageRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
 type GetUsageResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Since *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=since,proto3" json:"since,omitempty"`
@@ -1730,7 +1757,9 @@ type GetUsageResponse struct {
 	// On the latest 20 leases that were the wrong size.
 	Advice []*Advice `protobuf:"bytes,4,rep,name=advice,proto3" json:"advice,omitempty"`
 	// Whether the host has prices. A model without one costs nothing.
-	Priced        bool `protobuf:"varint,5,opt,name=priced,proto3" json:"priced,omitempty"`
+	Priced bool `protobuf:"varint,5,opt,name=priced,proto3" json:"priced,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,6,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1800,6 +1829,13 @@ func (x *GetUsageResponse) GetPriced() bool {
 	return false
 }
 
+func (x *GetUsageResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
 // UsageRow is what one user, team and name held.
 type UsageRow struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -1810,9 +1846,11 @@ type UsageRow struct {
 	GpuHours float64                `protobuf:"fixed64,5,opt,name=gpu_hours,json=gpuHours,proto3" json:"gpu_hours,omitempty"`
 	Cost     float64                `protobuf:"fixed64,6,opt,name=cost,proto3" json:"cost,omitempty"`
 	// Against a whole card for each share.
-	Saving        float64 `protobuf:"fixed64,7,opt,name=saving,proto3" json:"saving,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Saving float64 `protobuf:"fixed64,7,opt,name=saving,proto3" json:"saving,omitempty"`
+	// The part of gpu_hours that was taken without a lease. Its name is "(unleased)".
+	UnleasedGpuHours float64 `protobuf:"fixed64,8,opt,name=unleased_gpu_hours,json=unleasedGpuHours,proto3" json:"unleased_gpu_hours,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *UsageRow) Reset() {
@@ -1890,6 +1928,13 @@ func (x *UsageRow) GetCost() float64 {
 func (x *UsageRow) GetSaving() float64 {
 	if x != nil {
 		return x.Saving
+	}
+	return 0
+}
+
+func (x *UsageRow) GetUnleasedGpuHours() float64 {
+	if x != nil {
+		return x.UnleasedGpuHours
 	}
 	return 0
 }
@@ -2999,7 +3044,9 @@ type Event struct {
 	Owner   string `protobuf:"bytes,4,opt,name=owner,proto3" json:"owner,omitempty"`
 	Message string `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
 	// Of a refusal, or of an end.
-	Reason        string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	Reason string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	// In the history, equal refusals and renewals within a minute are one entry. 0 means 1.
+	Count         int32 `protobuf:"varint,7,opt,name=count,proto3" json:"count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3076,6 +3123,13 @@ func (x *Event) GetReason() string {
 	return ""
 }
 
+func (x *Event) GetCount() int32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
 var File_fracgpu_v1_fracgpu_proto protoreflect.FileDescriptor
 
 const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
@@ -3141,7 +3195,7 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\bfinished\x18\x02 \x01(\bR\bfinished\"?\n" +
 	"\x14ReleaseLeaseResponse\x12'\n" +
 	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\"\x12\n" +
-	"\x10GetStatusRequest\"\x9c\x02\n" +
+	"\x10GetStatusRequest\"\xc9\x02\n" +
 	"\x11GetStatusResponse\x12#\n" +
 	"\x04gpus\x18\x01 \x03(\v2\x0f.fracgpu.v1.GpuR\x04gpus\x12/\n" +
 	"\bwarnings\x18\x02 \x03(\v2\x13.fracgpu.v1.WarningR\bwarnings\x12%\n" +
@@ -3149,7 +3203,8 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\thands_off\x18\x04 \x01(\bR\bhandsOff\x12\x18\n" +
 	"\aversion\x18\x05 \x01(\tR\aversion\x12*\n" +
 	"\x06driver\x18\x06 \x01(\v2\x12.fracgpu.v1.DriverR\x06driver\x12'\n" +
-	"\x0fmetrics_address\x18\a \x01(\tR\x0emetricsAddress\"#\n" +
+	"\x0fmetrics_address\x18\a \x01(\tR\x0emetricsAddress\x12+\n" +
+	"\x06advice\x18\b \x03(\v2\x13.fracgpu.v1.WarningR\x06advice\"#\n" +
 	"\x0fDrainGpuRequest\x12\x10\n" +
 	"\x03gpu\x18\x01 \x01(\tR\x03gpu\"5\n" +
 	"\x10DrainGpuResponse\x12!\n" +
@@ -3183,17 +3238,21 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x05since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x14\n" +
 	"\x05limit\x18\x03 \x01(\x05R\x05limit\"@\n" +
 	"\x13ListHistoryResponse\x12)\n" +
-	"\x06events\x18\x01 \x03(\v2\x11.fracgpu.v1.EventR\x06events\"\x85\x01\n" +
+	"\x06events\x18\x01 \x03(\v2\x11.fracgpu.v1.EventR\x06events\"\xc1\x01\n" +
 	"\x0fGetUsageRequest\x120\n" +
 	"\x05since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
 	"\x05until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12\x0e\n" +
-	"\x02by\x18\x03 \x03(\tR\x02by\"\xe4\x01\n" +
+	"\x02by\x18\x03 \x03(\tR\x02by\x12\x1b\n" +
+	"\tpage_size\x18\x04 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\"\x8c\x02\n" +
 	"\x10GetUsageResponse\x120\n" +
 	"\x05since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
 	"\x05until\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05until\x12(\n" +
 	"\x04rows\x18\x03 \x03(\v2\x14.fracgpu.v1.UsageRowR\x04rows\x12*\n" +
 	"\x06advice\x18\x04 \x03(\v2\x12.fracgpu.v1.AdviceR\x06advice\x12\x16\n" +
-	"\x06priced\x18\x05 \x01(\bR\x06priced\"\xa7\x01\n" +
+	"\x06priced\x18\x05 \x01(\bR\x06priced\x12&\n" +
+	"\x0fnext_page_token\x18\x06 \x01(\tR\rnextPageToken\"\xd5\x01\n" +
 	"\bUsageRow\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x12\n" +
 	"\x04team\x18\x02 \x01(\tR\x04team\x12\x12\n" +
@@ -3201,7 +3260,8 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x06leases\x18\x04 \x01(\x05R\x06leases\x12\x1b\n" +
 	"\tgpu_hours\x18\x05 \x01(\x01R\bgpuHours\x12\x12\n" +
 	"\x04cost\x18\x06 \x01(\x01R\x04cost\x12\x16\n" +
-	"\x06saving\x18\a \x01(\x01R\x06saving\"e\n" +
+	"\x06saving\x18\a \x01(\x01R\x06saving\x12,\n" +
+	"\x12unleased_gpu_hours\x18\b \x01(\x01R\x10unleasedGpuHours\"e\n" +
 	"\x06Advice\x12\x19\n" +
 	"\blease_id\x18\x01 \x01(\tR\aleaseId\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x12\n" +
@@ -3323,14 +3383,15 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\aWarning\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x10\n" +
-	"\x03gpu\x18\x03 \x01(\x05R\x03gpu\"\xae\x01\n" +
+	"\x03gpu\x18\x03 \x01(\x05R\x03gpu\"\xc4\x01\n" +
 	"\x05Event\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x19\n" +
 	"\blease_id\x18\x03 \x01(\tR\aleaseId\x12\x14\n" +
 	"\x05owner\x18\x04 \x01(\tR\x05owner\x12\x18\n" +
 	"\amessage\x18\x05 \x01(\tR\amessage\x12\x16\n" +
-	"\x06reason\x18\x06 \x01(\tR\x06reason2\x90\t\n" +
+	"\x06reason\x18\x06 \x01(\tR\x06reason\x12\x14\n" +
+	"\x05count\x18\a \x01(\x05R\x05count2\x90\t\n" +
 	"\fLeaseService\x12N\n" +
 	"\vCreateLease\x12\x1e.fracgpu.v1.CreateLeaseRequest\x1a\x1f.fracgpu.v1.CreateLeaseResponse\x12N\n" +
 	"\vAttachLease\x12\x1e.fracgpu.v1.AttachLeaseRequest\x1a\x1f.fracgpu.v1.AttachLeaseResponse\x12E\n" +
@@ -3429,65 +3490,66 @@ var file_fracgpu_v1_fracgpu_proto_depIdxs = []int32{
 	37, // 14: fracgpu.v1.GetStatusResponse.gpus:type_name -> fracgpu.v1.Gpu
 	40, // 15: fracgpu.v1.GetStatusResponse.warnings:type_name -> fracgpu.v1.Warning
 	25, // 16: fracgpu.v1.GetStatusResponse.driver:type_name -> fracgpu.v1.Driver
-	37, // 17: fracgpu.v1.DrainGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
-	37, // 18: fracgpu.v1.ResumeGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
-	37, // 19: fracgpu.v1.ResetGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
-	44, // 20: fracgpu.v1.Driver.retry_at:type_name -> google.protobuf.Timestamp
-	44, // 21: fracgpu.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
-	41, // 22: fracgpu.v1.ListHistoryResponse.events:type_name -> fracgpu.v1.Event
-	44, // 23: fracgpu.v1.GetUsageRequest.since:type_name -> google.protobuf.Timestamp
-	44, // 24: fracgpu.v1.GetUsageRequest.until:type_name -> google.protobuf.Timestamp
-	44, // 25: fracgpu.v1.GetUsageResponse.since:type_name -> google.protobuf.Timestamp
-	44, // 26: fracgpu.v1.GetUsageResponse.until:type_name -> google.protobuf.Timestamp
-	30, // 27: fracgpu.v1.GetUsageResponse.rows:type_name -> fracgpu.v1.UsageRow
-	31, // 28: fracgpu.v1.GetUsageResponse.advice:type_name -> fracgpu.v1.Advice
-	41, // 29: fracgpu.v1.WatchEventsResponse.event:type_name -> fracgpu.v1.Event
-	44, // 30: fracgpu.v1.Lease.created_at:type_name -> google.protobuf.Timestamp
-	44, // 31: fracgpu.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
-	35, // 32: fracgpu.v1.Lease.devices:type_name -> fracgpu.v1.Device
-	42, // 33: fracgpu.v1.Lease.env:type_name -> fracgpu.v1.Lease.EnvEntry
-	36, // 34: fracgpu.v1.Lease.processes:type_name -> fracgpu.v1.Process
-	43, // 35: fracgpu.v1.Lease.idle:type_name -> google.protobuf.Duration
-	12, // 36: fracgpu.v1.Lease.container:type_name -> fracgpu.v1.Container
-	38, // 37: fracgpu.v1.Gpu.profiles:type_name -> fracgpu.v1.Profile
-	39, // 38: fracgpu.v1.Gpu.instances:type_name -> fracgpu.v1.Instance
-	36, // 39: fracgpu.v1.Gpu.unleased_processes:type_name -> fracgpu.v1.Process
-	44, // 40: fracgpu.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 41: fracgpu.v1.LeaseService.CreateLease:input_type -> fracgpu.v1.CreateLeaseRequest
-	2,  // 42: fracgpu.v1.LeaseService.AttachLease:input_type -> fracgpu.v1.AttachLeaseRequest
-	4,  // 43: fracgpu.v1.LeaseService.GetLease:input_type -> fracgpu.v1.GetLeaseRequest
-	6,  // 44: fracgpu.v1.LeaseService.ListLeases:input_type -> fracgpu.v1.ListLeasesRequest
-	8,  // 45: fracgpu.v1.LeaseService.RenewLease:input_type -> fracgpu.v1.RenewLeaseRequest
-	10, // 46: fracgpu.v1.LeaseService.LabelLease:input_type -> fracgpu.v1.LabelLeaseRequest
-	13, // 47: fracgpu.v1.LeaseService.ReleaseLease:input_type -> fracgpu.v1.ReleaseLeaseRequest
-	15, // 48: fracgpu.v1.LeaseService.GetStatus:input_type -> fracgpu.v1.GetStatusRequest
-	26, // 49: fracgpu.v1.LeaseService.ListHistory:input_type -> fracgpu.v1.ListHistoryRequest
-	28, // 50: fracgpu.v1.LeaseService.GetUsage:input_type -> fracgpu.v1.GetUsageRequest
-	17, // 51: fracgpu.v1.LeaseService.DrainGpu:input_type -> fracgpu.v1.DrainGpuRequest
-	19, // 52: fracgpu.v1.LeaseService.ResumeGpu:input_type -> fracgpu.v1.ResumeGpuRequest
-	21, // 53: fracgpu.v1.LeaseService.ResetGpu:input_type -> fracgpu.v1.ResetGpuRequest
-	23, // 54: fracgpu.v1.LeaseService.InstallDriver:input_type -> fracgpu.v1.InstallDriverRequest
-	32, // 55: fracgpu.v1.LeaseService.WatchEvents:input_type -> fracgpu.v1.WatchEventsRequest
-	1,  // 56: fracgpu.v1.LeaseService.CreateLease:output_type -> fracgpu.v1.CreateLeaseResponse
-	3,  // 57: fracgpu.v1.LeaseService.AttachLease:output_type -> fracgpu.v1.AttachLeaseResponse
-	5,  // 58: fracgpu.v1.LeaseService.GetLease:output_type -> fracgpu.v1.GetLeaseResponse
-	7,  // 59: fracgpu.v1.LeaseService.ListLeases:output_type -> fracgpu.v1.ListLeasesResponse
-	9,  // 60: fracgpu.v1.LeaseService.RenewLease:output_type -> fracgpu.v1.RenewLeaseResponse
-	11, // 61: fracgpu.v1.LeaseService.LabelLease:output_type -> fracgpu.v1.LabelLeaseResponse
-	14, // 62: fracgpu.v1.LeaseService.ReleaseLease:output_type -> fracgpu.v1.ReleaseLeaseResponse
-	16, // 63: fracgpu.v1.LeaseService.GetStatus:output_type -> fracgpu.v1.GetStatusResponse
-	27, // 64: fracgpu.v1.LeaseService.ListHistory:output_type -> fracgpu.v1.ListHistoryResponse
-	29, // 65: fracgpu.v1.LeaseService.GetUsage:output_type -> fracgpu.v1.GetUsageResponse
-	18, // 66: fracgpu.v1.LeaseService.DrainGpu:output_type -> fracgpu.v1.DrainGpuResponse
-	20, // 67: fracgpu.v1.LeaseService.ResumeGpu:output_type -> fracgpu.v1.ResumeGpuResponse
-	22, // 68: fracgpu.v1.LeaseService.ResetGpu:output_type -> fracgpu.v1.ResetGpuResponse
-	24, // 69: fracgpu.v1.LeaseService.InstallDriver:output_type -> fracgpu.v1.InstallDriverResponse
-	33, // 70: fracgpu.v1.LeaseService.WatchEvents:output_type -> fracgpu.v1.WatchEventsResponse
-	56, // [56:71] is the sub-list for method output_type
-	41, // [41:56] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	40, // 17: fracgpu.v1.GetStatusResponse.advice:type_name -> fracgpu.v1.Warning
+	37, // 18: fracgpu.v1.DrainGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	37, // 19: fracgpu.v1.ResumeGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	37, // 20: fracgpu.v1.ResetGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	44, // 21: fracgpu.v1.Driver.retry_at:type_name -> google.protobuf.Timestamp
+	44, // 22: fracgpu.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
+	41, // 23: fracgpu.v1.ListHistoryResponse.events:type_name -> fracgpu.v1.Event
+	44, // 24: fracgpu.v1.GetUsageRequest.since:type_name -> google.protobuf.Timestamp
+	44, // 25: fracgpu.v1.GetUsageRequest.until:type_name -> google.protobuf.Timestamp
+	44, // 26: fracgpu.v1.GetUsageResponse.since:type_name -> google.protobuf.Timestamp
+	44, // 27: fracgpu.v1.GetUsageResponse.until:type_name -> google.protobuf.Timestamp
+	30, // 28: fracgpu.v1.GetUsageResponse.rows:type_name -> fracgpu.v1.UsageRow
+	31, // 29: fracgpu.v1.GetUsageResponse.advice:type_name -> fracgpu.v1.Advice
+	41, // 30: fracgpu.v1.WatchEventsResponse.event:type_name -> fracgpu.v1.Event
+	44, // 31: fracgpu.v1.Lease.created_at:type_name -> google.protobuf.Timestamp
+	44, // 32: fracgpu.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
+	35, // 33: fracgpu.v1.Lease.devices:type_name -> fracgpu.v1.Device
+	42, // 34: fracgpu.v1.Lease.env:type_name -> fracgpu.v1.Lease.EnvEntry
+	36, // 35: fracgpu.v1.Lease.processes:type_name -> fracgpu.v1.Process
+	43, // 36: fracgpu.v1.Lease.idle:type_name -> google.protobuf.Duration
+	12, // 37: fracgpu.v1.Lease.container:type_name -> fracgpu.v1.Container
+	38, // 38: fracgpu.v1.Gpu.profiles:type_name -> fracgpu.v1.Profile
+	39, // 39: fracgpu.v1.Gpu.instances:type_name -> fracgpu.v1.Instance
+	36, // 40: fracgpu.v1.Gpu.unleased_processes:type_name -> fracgpu.v1.Process
+	44, // 41: fracgpu.v1.Event.time:type_name -> google.protobuf.Timestamp
+	0,  // 42: fracgpu.v1.LeaseService.CreateLease:input_type -> fracgpu.v1.CreateLeaseRequest
+	2,  // 43: fracgpu.v1.LeaseService.AttachLease:input_type -> fracgpu.v1.AttachLeaseRequest
+	4,  // 44: fracgpu.v1.LeaseService.GetLease:input_type -> fracgpu.v1.GetLeaseRequest
+	6,  // 45: fracgpu.v1.LeaseService.ListLeases:input_type -> fracgpu.v1.ListLeasesRequest
+	8,  // 46: fracgpu.v1.LeaseService.RenewLease:input_type -> fracgpu.v1.RenewLeaseRequest
+	10, // 47: fracgpu.v1.LeaseService.LabelLease:input_type -> fracgpu.v1.LabelLeaseRequest
+	13, // 48: fracgpu.v1.LeaseService.ReleaseLease:input_type -> fracgpu.v1.ReleaseLeaseRequest
+	15, // 49: fracgpu.v1.LeaseService.GetStatus:input_type -> fracgpu.v1.GetStatusRequest
+	26, // 50: fracgpu.v1.LeaseService.ListHistory:input_type -> fracgpu.v1.ListHistoryRequest
+	28, // 51: fracgpu.v1.LeaseService.GetUsage:input_type -> fracgpu.v1.GetUsageRequest
+	17, // 52: fracgpu.v1.LeaseService.DrainGpu:input_type -> fracgpu.v1.DrainGpuRequest
+	19, // 53: fracgpu.v1.LeaseService.ResumeGpu:input_type -> fracgpu.v1.ResumeGpuRequest
+	21, // 54: fracgpu.v1.LeaseService.ResetGpu:input_type -> fracgpu.v1.ResetGpuRequest
+	23, // 55: fracgpu.v1.LeaseService.InstallDriver:input_type -> fracgpu.v1.InstallDriverRequest
+	32, // 56: fracgpu.v1.LeaseService.WatchEvents:input_type -> fracgpu.v1.WatchEventsRequest
+	1,  // 57: fracgpu.v1.LeaseService.CreateLease:output_type -> fracgpu.v1.CreateLeaseResponse
+	3,  // 58: fracgpu.v1.LeaseService.AttachLease:output_type -> fracgpu.v1.AttachLeaseResponse
+	5,  // 59: fracgpu.v1.LeaseService.GetLease:output_type -> fracgpu.v1.GetLeaseResponse
+	7,  // 60: fracgpu.v1.LeaseService.ListLeases:output_type -> fracgpu.v1.ListLeasesResponse
+	9,  // 61: fracgpu.v1.LeaseService.RenewLease:output_type -> fracgpu.v1.RenewLeaseResponse
+	11, // 62: fracgpu.v1.LeaseService.LabelLease:output_type -> fracgpu.v1.LabelLeaseResponse
+	14, // 63: fracgpu.v1.LeaseService.ReleaseLease:output_type -> fracgpu.v1.ReleaseLeaseResponse
+	16, // 64: fracgpu.v1.LeaseService.GetStatus:output_type -> fracgpu.v1.GetStatusResponse
+	27, // 65: fracgpu.v1.LeaseService.ListHistory:output_type -> fracgpu.v1.ListHistoryResponse
+	29, // 66: fracgpu.v1.LeaseService.GetUsage:output_type -> fracgpu.v1.GetUsageResponse
+	18, // 67: fracgpu.v1.LeaseService.DrainGpu:output_type -> fracgpu.v1.DrainGpuResponse
+	20, // 68: fracgpu.v1.LeaseService.ResumeGpu:output_type -> fracgpu.v1.ResumeGpuResponse
+	22, // 69: fracgpu.v1.LeaseService.ResetGpu:output_type -> fracgpu.v1.ResetGpuResponse
+	24, // 70: fracgpu.v1.LeaseService.InstallDriver:output_type -> fracgpu.v1.InstallDriverResponse
+	33, // 71: fracgpu.v1.LeaseService.WatchEvents:output_type -> fracgpu.v1.WatchEventsResponse
+	57, // [57:72] is the sub-list for method output_type
+	42, // [42:57] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_fracgpu_v1_fracgpu_proto_init() }
