@@ -41,6 +41,15 @@ func run(ctx context.Context, opts options) error {
 	if err != nil {
 		return err
 	}
+	var repaired []string
+	if opts.repair {
+		settings.Policy.Unleased = config.AllowUnleased // work that has lost its lease is not to be ended for that
+		repaired, err = store.Repair(opts.stateDir)
+		if err != nil {
+			return err
+		}
+		fmt.Println(strings.Join(repaired, "\n"))
+	}
 	state, stored, err := store.Open(opts.stateDir)
 	if err != nil {
 		return err
@@ -71,12 +80,25 @@ func run(ctx context.Context, opts options) error {
 		return cleanUp(ctx, events)
 	}
 
+	if opts.repair {
+		await(ctx, cards.done)
+		return finishRepair(ctx, events, state, repaired, opts.yes)
+	}
+	go events.FollowProgress(ctx)
+	go reportSalvages(ctx, events, state)
+	reconfigured := make(chan *config.Config, 1)
+	go reviewNames(ctx, events, settings, reconfigured)
 	events.Post(metrics.CheckCounters(settings))
 	running.Go(func() {
 		reload.Watch(ctx, source, settings, hangups, func(next *config.Config, err error) {
 			events.Post(ledger.Configured{Config: next, Err: err})
 			if err == nil {
 				events.Post(metrics.CheckCounters(next))
+				select {
+				case <-reconfigured: // not reviewed yet, and outdated now
+				default:
+				}
+				reconfigured <- next
 			}
 		})
 	})

@@ -28,6 +28,7 @@ type options struct {
 	driverEndpoint                 string
 	configOptional                 bool
 	handsOff, checkConfig, cleanUp bool
+	repair, yes                    bool
 	logLevel                       slog.Level
 }
 
@@ -76,6 +77,9 @@ func Main(args []string) int {
 	flags.BoolVar(&opts.handsOff, "hands-off", false, "change no device or host setting; lease what is there")
 	flags.BoolVar(&opts.checkConfig, "check-config", false, "check the configuration and exit")
 	flags.BoolVar(&opts.cleanUp, "clean-up", false, "release the leases that run nothing, put the cards back as they were found, and exit")
+	flags.BoolVar(&opts.repair, "repair", false, "salvage a damaged state file, say what is lost, offer to take back unowned instances, and exit")
+	flags.BoolVar(&opts.yes, "yes", false, "with --repair, take the instances back without asking")
+	command.MarkFlagsMutuallyExclusive("repair", "clean-up", "check-config")
 	flags.TextVar(&opts.logLevel, "log-level", slog.LevelInfo, "the least `level` that is logged: debug, info, warn or error")
 	command.SetArgs(args)
 
@@ -116,17 +120,4 @@ func (o *options) complete(flags *pflag.FlagSet) error {
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)
-}
-
-func checkConfig(opts options) error {
-	source := opts.source()
-	if _, err := source.Load(); err != nil {
-		return err
-	}
-	if source.Optional {
-		fmt.Printf("%s does not exist; the defaults apply\n", opts.config)
-	} else {
-		fmt.Printf("%s is valid\n", opts.config)
-	}
-	return nil
 }

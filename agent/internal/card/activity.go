@@ -69,6 +69,7 @@ func (a *Allocation) activityOfProcesses(sample gpu.Sample) (part float64, measu
 }
 
 // IsIdle reports whether the allocation is known not to be in use. Any doubt counts as use.
+// Where the driver does not measure it, the answer is whether its lease's processes stand still.
 func (a *Allocation) IsIdle(now time.Time) bool {
 	if a.On == nil || !a.On.Answers() || !a.IsReady() {
 		return false
@@ -77,5 +78,8 @@ func (a *Allocation) IsIdle(now time.Time) bool {
 		return true
 	}
 	part, measured := a.Activity(now)
-	return measured && part == 0 && a.On.sampledAt.After(a.joinedAt)
+	if !measured {
+		return a.Lease.StandsStill(now, a.joinedAt)
+	}
+	return part == 0 && a.On.sampledAt.After(a.joinedAt)
 }

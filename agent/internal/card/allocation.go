@@ -35,10 +35,7 @@ func (a *Allocation) Unplace() {
 	a.On = nil
 	a.admitted = false
 	a.Processes = nil
-	a.Card = ""
-	a.Instance = 0
-	a.ComputeIndex = 0
-	a.Gated = false
+	a.Allocation.Unplace()
 }
 
 // CurrentDevice returns the UUID of the allocation's device, or "" while the card does not have that shape.

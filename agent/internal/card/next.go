@@ -11,6 +11,7 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/place"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/agent/internal/refusal"
+	"github.com/fracgpu/fracgpu/internal/gpu"
 )
 
 // NextOrder compares what the card should have with what it has, and returns the next step, or nil.
@@ -51,7 +52,11 @@ func (c *Card) dropUnneeded(at Moment) {
 				continue
 			}
 		}
-		needed := c.isAllocated(in.Serial) || slices.Contains(inLayout, in.Serial)
+		if c.isAllocated(in.Serial) {
+			in.PendingDestroy = false // release 1 could put a lease beside one whose instance is destroyed after it
+		}
+		inUse := slices.ContainsFunc(c.Unleased, func(p gpu.Process) bool { return in.HasDevice(p.Device) })
+		needed := inUse || c.isAllocated(in.Serial) || slices.Contains(inLayout, in.Serial)
 		if needed || c.warmSince[in.Serial].IsZero() {
 			c.warmSince[in.Serial] = at.Now
 		}

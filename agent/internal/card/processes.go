@@ -2,10 +2,8 @@ package card
 
 import (
 	"cmp"
-	"crypto/subtle"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
@@ -35,8 +33,8 @@ func (c *Card) attributeProcesses(at Moment) {
 	}
 }
 
-// allocationOf asks the evidence in the order of its strength: descent, the lease's key, the instance, the owner.
-// None of them lets a user put a process on a lease that they could not use anyway.
+// allocationOf finds the allocation that a process belongs to, or returns nil.
+// Nothing here lets a user put a process on a lease that they could not use anyway.
 func (c *Card) allocationOf(process gpu.Process, earlier *Allocation) *Allocation {
 	var possible []*Allocation
 	for _, a := range c.Allocations {
@@ -44,17 +42,41 @@ func (c *Card) allocationOf(process gpu.Process, earlier *Allocation) *Allocatio
 			possible = append(possible, a)
 		}
 	}
-	for _, evidence := range []func(*Allocation) bool{
-		func(a *Allocation) bool { return a.Lease.IsDescendant(process) },
-		func(a *Allocation) bool { return hasKey(process, a.Lease.Key) },
-		func(a *Allocation) bool { return a.Isolation == record.MIG && a.Gated },
-		func(a *Allocation) bool { return a == earlier },
-	} {
-		if i := slices.IndexFunc(possible, evidence); i >= 0 {
-			return possible[i]
+	if nearest := nearestTo(process, possible); nearest != nil {
+		return nearest
+	}
+	if slices.Contains(possible, earlier) {
+		return earlier // the evidence goes when the process exits, and the driver lists it for a moment longer
+	}
+	// What follows is a guess. A bound lease needs none, as its family is known.
+	return guess(process, slices.DeleteFunc(possible, func(a *Allocation) bool { return a.Lease.IsBound() }))
+}
+
+// nearestTo returns the allocation whose lease surely has the process, and is nearest to it.
+func nearestTo(process gpu.Process, allocations []*Allocation) *Allocation {
+	var nearest *Allocation
+	least := math.MaxInt
+	for _, a := range allocations {
+		distance, sure := a.Lease.Distance(process)
+		if sure && (distance < least || (distance == least && a.Lease.IsNestedIn(nearest.Lease))) {
+			nearest = a
+			least = distance
 		}
 	}
-	owned := slices.DeleteFunc(possible, func(a *Allocation) bool { return a.Lease.Owner.UID != process.UID })
+	return nearest
+}
+
+// guess goes by the instance, which only its lease's owner can open, and else by the owner.
+func guess(process gpu.Process, allocations []*Allocation) *Allocation {
+	if process.Key == "" {
+		if i := slices.IndexFunc(allocations, func(a *Allocation) bool { return a.Isolation == record.MIG && a.Gated }); i >= 0 {
+			return allocations[i]
+		}
+	} else if process.Container || process.UID == 0 {
+		// It has another lease's key. That is only a left-over variable in a user's own shell, but these get past the gate.
+		return nil
+	}
+	owned := slices.DeleteFunc(allocations, func(a *Allocation) bool { return a.Lease.Owner.UID != process.UID })
 	// Its owner's browser or display server is on the card whether or not they have a lease.
 	if len(owned) == 0 || process.IsDesktop() {
 		return nil
@@ -69,14 +91,15 @@ func (c *Card) allocationOf(process gpu.Process, earlier *Allocation) *Allocatio
 	return slices.MaxFunc(owned, func(a, b *Allocation) int { return cmp.Compare(spare(a), spare(b)) })
 }
 
-// hasKey reports whether the process has the key. A container may have several.
-func hasKey(process gpu.Process, key string) bool {
-	for has := range strings.SplitSeq(process.Key, ",") {
-		if has != "" && subtle.ConstantTimeCompare([]byte(has), []byte(key)) == 1 {
-			return true
+// IntrudedOn returns the allocations of live leases on whose device an unleased process has turned up since they were granted.
+func (c *Card) IntrudedOn(process gpu.Process) []*Allocation {
+	var intruded []*Allocation
+	for _, a := range c.Allocations {
+		if a.Lease.IsLive() && a.CurrentDevice() == process.Device && !slices.Contains(a.PriorProcesses, process.ID) {
+			intruded = append(intruded, a)
 		}
 	}
-	return false
+	return intruded
 }
 
 // OverLimit returns the processes that take a soft share past its memory. The oldest that fit in it together are not among them.

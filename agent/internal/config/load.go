@@ -18,13 +18,16 @@ type Source struct {
 	Optional bool   // a file that is not there means the defaults
 	HandsOff bool   // from the command line; the file cannot undo it
 
-	files []string
+	files      []string
+	hadContent map[string]bool // by path, at the last good Load
 }
 
 // Load reads the configuration.
 func (s *Source) Load() (*Config, error) {
-	s.files = []string{s.Path}
-	content, err := yamlfile.Read(s.Path)
+	hasContent := map[string]bool{}
+	read := func(path string) ([]byte, error) { return s.read(path, hasContent) }
+	s.files = nil
+	content, err := read(s.Path)
 	switch {
 	case err == nil:
 		// A file that vanishes later must not quietly bring the defaults back, hands_off: false among them.
@@ -32,10 +35,11 @@ func (s *Source) Load() (*Config, error) {
 	case !s.Optional || !errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("cannot read the configuration: %w", err)
 	}
-	config, err := Parse(content, s.readNamed)
+	config, err := Parse(content, func(path string) ([]byte, error) { return read(s.Resolve(path)) })
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", s.Path, err)
 	}
+	s.hadContent = hasContent
 	config.HandsOff = config.HandsOff || s.HandsOff
 	if web := &config.Metrics.WebConfigFile; *web != "" {
 		*web = s.Resolve(*web)
@@ -59,10 +63,18 @@ func (s *Source) Resolve(path string) string {
 	return path
 }
 
-func (s *Source) readNamed(path string) ([]byte, error) {
-	path = s.Resolve(path)
+// read refuses a file that has become empty, as one is for a moment while it is written, or after a save on a full disk.
+func (s *Source) read(path string, hasContent map[string]bool) ([]byte, error) {
 	s.files = append(s.files, path)
-	return yamlfile.Read(path)
+	content, err := yamlfile.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	hasContent[path] = !yamlfile.IsBlank(content)
+	if s.hadContent[path] && !hasContent[path] {
+		return nil, fmt.Errorf("%s has become empty; if it is meant to set nothing, restart fracgpud, or write {} into it", path)
+	}
+	return content, nil
 }
 
 // Parse reads a configuration. It gets the files that the configuration names from read.

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -20,6 +21,8 @@ import (
 type Policy struct {
 	DefaultTTL       share.Duration     `yaml:"default_ttl"`
 	MaxTTL           share.Duration     `yaml:"max_ttl"`
+	MaxRunTime       OptionalDuration   `yaml:"max_run_time"`
+	DefaultClass     Name               `yaml:"default_class"`
 	ExpiryWarning    share.Duration     `yaml:"expiry_warning"`
 	GracePeriod      share.Duration     `yaml:"grace_period"`
 	CheckpointSignal Signal             `yaml:"checkpoint_signal"`
@@ -34,17 +37,14 @@ type Policy struct {
 	Prices           map[string]float64 `yaml:"prices"`
 }
 
-// DefaultClass is the class of a request that names none.
-const DefaultClass = "batch"
-
 func defaultPolicy() Policy {
 	return Policy{
 		DefaultTTL: lasting(8 * time.Hour), MaxTTL: lasting(168 * time.Hour), ExpiryWarning: lasting(5 * time.Minute),
 		GracePeriod: lasting(10 * time.Second), CheckpointSignal: Signal(syscall.SIGTERM), Unleased: AllowUnleased,
-		MaxFraction: 0.875, SeniorAfter: lasting(time.Hour), HistoryRetention: lasting(400 * 24 * time.Hour),
+		DefaultClass: "batch", MaxFraction: 0.875, SeniorAfter: lasting(time.Hour), HistoryRetention: lasting(400 * 24 * time.Hour),
 		Classes: Classes{
 			"notebook":   {TTL: lasting(4 * time.Hour), Idle: lasting(30 * time.Minute), Preemptible: true},
-			DefaultClass: {Preemptible: true},
+			"batch":      {Preemptible: true},
 			"production": {HardOnly: true, NeverIdle: true, Spread: true},
 			"cluster":    {NeverIdle: true},
 			"sensitive":  {HardOnly: true, Destroy: true},
@@ -64,7 +64,23 @@ func (p Policy) Validate() error {
 	case p.MaxFraction == 0 || p.MaxFraction > 1:
 		return errors.New("max_fraction must be more than 0 and at most 1")
 	}
+	if _, known := p.Classes[p.DefaultClass]; !known {
+		return fmt.Errorf("default_class: there is no class %q", p.DefaultClass)
+	}
 	return nil
+}
+
+// OptionalDuration is a duration that may be written as "" for none.
+type OptionalDuration time.Duration
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (d *OptionalDuration) UnmarshalText(text []byte) error {
+	if len(text) == 0 {
+		return nil
+	}
+	parsed, err := share.ParseDuration(string(text))
+	*d = OptionalDuration(parsed)
+	return err
 }
 
 // Name is the name of a team or a class, in lower case.
@@ -88,9 +104,12 @@ type Caps struct {
 	MaxLeases *int        `yaml:"max_leases"`
 }
 
-// CapsOf returns a user's caps.
-func (p Policy) CapsOf(user string) Caps {
-	if own, named := p.Users[user]; named {
+// CapsOf returns a user's caps. The configuration may give the user by name or by number.
+func (p Policy) CapsOf(name string, uid int) Caps {
+	if own, named := p.Users[name]; named {
+		return own
+	}
+	if own, named := p.Users[strconv.Itoa(uid)]; named {
 		return own
 	}
 	return p.PerUser
@@ -118,13 +137,14 @@ func (t Team) Validate() error {
 
 // TeamsOf returns the teams of someone in those groups, in the order of their names.
 func (p Policy) TeamsOf(groups []string) []Name {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(p.Teams)), func(name Name) bool {
-		members := p.Teams[name].Groups
-		if len(members) == 0 {
-			members = []string{string(name)}
-		}
-		return !InAny(groups, members)
-	})
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(p.Teams)), func(name Name) bool { return !InAny(groups, p.groupsOf(name)) })
+}
+
+func (p Policy) groupsOf(team Name) []string {
+	if groups := p.Teams[team].Groups; len(groups) > 0 {
+		return groups
+	}
+	return []string{string(team)}
 }
 
 // InAny reports whether someone with those groups is in one of the wanted ones.
@@ -188,10 +208,11 @@ type Unleased string
 // The choices.
 const (
 	AllowUnleased Unleased = "allow"
+	WarnUnleased  Unleased = "warn"
 	EndUnleased   Unleased = "end"
 )
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (u *Unleased) UnmarshalText(text []byte) error {
-	return oneOf(u, text, AllowUnleased, EndUnleased)
+	return oneOf(u, text, AllowUnleased, WarnUnleased, EndUnleased)
 }

@@ -2,6 +2,7 @@
 package explain
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -177,4 +178,17 @@ func List[Name ~string](names []Name) string {
 		plain[i] = string(name)
 	}
 	return strings.Join(plain, ", ")
+}
+
+// Processes names processes, up to twenty.
+func Processes(processes []gpu.Process) string {
+	const most = 20
+	var names []string
+	for _, process := range processes[:min(len(processes), most)] {
+		names = append(names, fmt.Sprintf("%s (pid %d)", cmp.Or(process.Command, "?"), process.PID))
+	}
+	if len(processes) > most {
+		names = append(names, fmt.Sprintf("and %d more", len(processes)-most))
+	}
+	return List(names)
 }

@@ -56,7 +56,7 @@ func (c Cgroups) Confine(ctx context.Context, held record.Lease, process proc.ID
 	if !c.unified() {
 		return "", nil
 	}
-	return c.confineBelow(current.unified, held.ID, process)
+	return c.confineBelow(current.outsideLeases(), held.ID, process)
 }
 
 func (c Cgroups) mount() string { return filepath.Join(c.Root, "sys/fs/cgroup") }

@@ -105,7 +105,8 @@ func (f *family) find(binding lease.Binding, watch *proc.Watch, table func() pro
 func (f *family) report(binding lease.Binding) lease.Family {
 	report := lease.Family{Lease: binding.Lease, Holder: binding.Holder}
 	for id, uid := range f.members {
-		report.Members = append(report.Members, lease.Member{ID: id, UID: uid})
+		info, _ := proc.Find(id.PID)
+		report.Members = append(report.Members, lease.Member{ID: id, UID: uid, Command: info.PrintableCommand()})
 	}
 	slices.SortFunc(report.Members, func(a, b lease.Member) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.PID, b.PID)) })
 	return report

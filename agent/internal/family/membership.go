@@ -51,7 +51,8 @@ func newMembership(cgroups []procfs.Cgroup) membership {
 // hierarchy, which must not free a service, a container or a Slurm job from the limits put on it.
 func (m membership) mayLeave() bool {
 	for _, path := range m.all {
-		if path != "/" && path != "/user.slice" && !strings.HasPrefix(path, "/user.slice/") {
+		isInRun := strings.HasPrefix(filepath.Base(path), groupPrefix) && strings.HasSuffix(path, ".scope") // it could leave where it was before
+		if !isInRun && path != "/" && path != "/user.slice" && !strings.HasPrefix(path, "/user.slice/") {
 			return false
 		}
 	}
@@ -77,4 +78,13 @@ func leadingSlices(cgroup string) []string {
 		names = append(names, name)
 	}
 	return names
+}
+
+// outsideLeases returns the process's cgroup, or for one in a lease's, the cgroup that this was made in.
+// A lease that is taken inside another's command must not come under that one's limit.
+func (m membership) outsideLeases() string {
+	if strings.HasPrefix(filepath.Base(m.unified), groupPrefix) && !strings.HasSuffix(m.unified, ".scope") {
+		return filepath.Dir(m.unified)
+	}
+	return m.unified
 }

@@ -16,26 +16,33 @@ type Due struct {
 }
 
 // CheckExpiry warns of the lease's expiry, and later ends it. The warning comes that long before, or at half of a short ttl.
-func (l *Lease) CheckExpiry(now time.Time, warnBefore time.Duration, hasProcesses bool) Due {
+func (l *Lease) CheckExpiry(now time.Time, warnBefore time.Duration) Due {
 	notice := min(warnBefore, l.TTL/2)
 	if l.Expires.IsZero() || now.Before(l.Expires.Add(-notice)) {
 		return Due{}
 	}
-	overdue := !now.Before(l.Expires)
-	if overdue && (l.Warned || notice == 0 || !hasProcesses) {
+	left := l.Expires.Sub(now)
+	if l.Warned || notice == 0 {
+		if left > 0 {
+			return Due{}
+		}
 		return Due{End: record.Expired, Message: "expired after " + share.FormatDuration(l.TTL)}
 	}
-	if l.Warned {
-		return Due{}
-	}
-	if overdue {
-		l.Expires = now.Add(notice) // the daemon was down, and running work is owed its warning
+	if left < notice/2 {
+		l.Expires = now.Add(notice) // the daemon was down or held up, and the owner still gets the time to act
 	}
 	l.Warned = true
 	return Due{
 		Warning: record.EventExpiring,
-		Message: fmt.Sprintf("expires in %s; keep it with `fracgpuctl renew %s`", share.FormatDuration(l.Expires.Sub(now)), l.ID),
+		Message: fmt.Sprintf("expires in %s; %s", share.FormatDuration(l.Expires.Sub(now)), l.howToKeep()),
 	}
+}
+
+func (l *Lease) howToKeep() string {
+	if limit := l.Terms.MaxRunTime; limit > 0 && !l.Expires.Before(l.Created.Add(limit)) {
+		return fmt.Sprintf("that is max_run_time, %s, and only an admin can renew it", share.FormatDuration(limit))
+	}
+	return fmt.Sprintf("keep it with `fracgpuctl renew %s`", l.ID)
 }
 
 // CheckIdle warns of a lease that has not been active for most of its idle time, and later ends it.

@@ -19,6 +19,7 @@ type Lease struct {
 
 	activeAt   time.Time
 	idleWarned bool
+	progress   progress
 
 	stats        record.Stats // ahead of those in the record
 	statsAt      time.Time
@@ -58,13 +59,6 @@ func (l *Lease) start(now time.Time) {
 	}
 }
 
-// Renew makes the lease last for the ttl from now.
-func (l *Lease) Renew(now time.Time, ttl time.Duration) {
-	l.TTL = ttl
-	l.Expires = now.Add(ttl)
-	l.Warned = false
-}
-
 // BeginEnding records why the lease ends.
 func (l *Lease) BeginEnding(end record.End) {
 	l.Become(Ending)
@@ -73,5 +67,5 @@ func (l *Lease) BeginEnding(end record.End) {
 
 // Times returns all points in time that the lease keeps, so that they can follow a jump of the clock.
 func (l *Lease) Times() []*time.Time {
-	return []*time.Time{&l.Created, &l.Expires, &l.End.At, &l.activeAt, &l.statsAt, &l.statsSavedAt}
+	return []*time.Time{&l.Created, &l.Expires, &l.End.At, &l.activeAt, &l.statsAt, &l.statsSavedAt, &l.progress.baselineAt, &l.progress.readAt}
 }

@@ -32,8 +32,20 @@ type Drain struct {
 	On     bool
 }
 
+func (drain Drain) propose(l *Ledger) record.Changes {
+	var proposal record.Changes
+	if c, refused := l.cardForAdmin(drain.Caller, drain.GPU, drainAction); refused == nil {
+		changed := c.Clone()
+		changed.Drained = drain.On
+		proposal.PutCard(changed)
+	}
+	return proposal
+}
+
+const drainAction = "drain or resume a card"
+
 func (drain Drain) apply(l *Ledger) {
-	c, refused := l.cardForAdmin(drain.Caller, drain.GPU, "drain or resume a card")
+	c, refused := l.cardForAdmin(drain.Caller, drain.GPU, drainAction)
 	if refused != nil {
 		l.refuse(drain.Ticket, refused)
 		return
@@ -121,4 +133,28 @@ func (Retire) apply(l *Ledger) {
 func (l *Ledger) AtRest() bool {
 	isChanging := func(c *card.Card) bool { return c.Running() != nil && c.Running().Kind() != order.KindPoll }
 	return !slices.ContainsFunc(l.entries, (*entry).IsEnding) && !slices.ContainsFunc(l.cards, isChanging)
+}
+
+// TakeBack makes the daemon the owner of every foreign instance, after their records have been lost.
+type TakeBack struct{ Ticket Ticket }
+
+func (TakeBack) propose(l *Ledger) record.Changes {
+	var proposal record.Changes
+	for _, c := range l.cards {
+		if c.Mode() != config.ModeOff {
+			changed := c.Clone()
+			changed.TakeBack()
+			proposal.PutCard(changed)
+		}
+	}
+	return proposal
+}
+
+func (take TakeBack) apply(l *Ledger) {
+	for _, c := range l.cards {
+		if c.Mode() != config.ModeOff {
+			c.TakeBack()
+		}
+	}
+	l.reply(take.Ticket)
 }

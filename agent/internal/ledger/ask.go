@@ -80,6 +80,9 @@ func (l *Ledger) answerRepeat(ask Ask, earlier []*entry) {
 	case first.Spec != ask.Spec || len(earlier) != ask.Leases() || first.IsBound() != ask.Bound:
 		l.refuse(ask.Ticket, refusal.New(refusal.Invalid, "request id %q already stands for lease %s, a different request (%s); use another id",
 			ask.RequestID, first.ID, first.Spec.Share.Describe()))
+	case first.IsBound() && first.Holder.ID != ask.Caller.Process && (first.Holder.Attached || !first.IsGranted()):
+		l.refuse(ask.Ticket, refusal.New(refusal.Invalid, "request id %q stands for lease %s, which belongs to a command that is still running (pid %d); use another id",
+			ask.RequestID, first.ID, first.Holder.PID))
 	case first.IsGranted():
 		for _, e := range earlier {
 			e.toldTo = 0
@@ -116,5 +119,17 @@ func (gone Abandon) apply(l *Ledger) {
 		if e.toldTo == gone.Ticket && e.IsLive() {
 			l.end(e, record.Abandoned, "its client went away before it got the answer")
 		}
+	}
+}
+
+// Revoke takes back a lease that has just been granted, and whose callers are told that it could not be.
+type Revoke struct {
+	ID  string
+	Why string
+}
+
+func (revoke Revoke) apply(l *Ledger) {
+	if e := l.byID[revoke.ID]; e != nil && e.IsLive() {
+		l.end(e, record.Abandoned, "it was never handed out: "+revoke.Why)
 	}
 }

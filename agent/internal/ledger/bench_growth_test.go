@@ -91,7 +91,7 @@ func BenchmarkQueueGrowth(b *testing.B) {
 			}
 			b.ReportMetric(median(ratios), "x")
 			b.ReportMetric(1000*median(times), "large-ms")
-			b.ReportMetric(0, "ns/step")
+			b.ReportMetric(0, "ns/op")
 		})
 	}
 }

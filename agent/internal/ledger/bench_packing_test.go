@@ -139,7 +139,7 @@ func BenchmarkPacking(b *testing.B) {
 					ratios[name] = append(ratios[name], count/refused["first-fit"])
 					b.ReportMetric(count/refused["first-fit"], name)
 				}
-				b.ReportMetric(0, "ns/step")
+				b.ReportMetric(0, "ns/op")
 			})
 		}
 	}
@@ -151,6 +151,6 @@ func BenchmarkPacking(b *testing.B) {
 			}
 			b.ReportMetric(mean, name)
 		}
-		b.ReportMetric(0, "ns/step")
+		b.ReportMetric(0, "ns/op")
 	})
 }

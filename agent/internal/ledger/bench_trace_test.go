@@ -122,7 +122,7 @@ func BenchmarkTrace(b *testing.B) {
 			b.ReportMetric(ours, "fracgpu-hours")
 			b.ReportMetric(best, "best-fit-hours")
 			b.ReportMetric(ours-best, "hours-over-best-fit")
-			b.ReportMetric(0, "ns/step")
+			b.ReportMetric(0, "ns/op")
 		})
 	}
 }

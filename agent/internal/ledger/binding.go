@@ -64,6 +64,17 @@ type Attach struct {
 	Cgroup string
 }
 
+func (attach Attach) holder(l *Ledger) record.Holder {
+	return record.Holder{ID: attach.Caller.Process, Boot: l.boot, Attached: true, Cgroup: attach.Cgroup}
+}
+
+func (attach Attach) propose(l *Ledger) record.Changes {
+	if view, refused := l.MayAttach(attach.ID, attach.Caller); refused != nil || view.Holder.Attached {
+		return record.Changes{}
+	}
+	return proposeLease(l.byID[attach.ID], func(changed *record.Lease) { changed.Holder = attach.holder(l) })
+}
+
 func (attach Attach) apply(l *Ledger) {
 	if _, refused := l.MayAttach(attach.ID, attach.Caller); refused != nil {
 		l.refuse(attach.Ticket, refused)
@@ -71,7 +82,7 @@ func (attach Attach) apply(l *Ledger) {
 	}
 	e := l.byID[attach.ID]
 	if !e.Holder.Attached {
-		e.Attach(record.Holder{ID: attach.Caller.Process, Boot: l.boot, Cgroup: attach.Cgroup})
+		e.Attach(attach.holder(l))
 	}
 	e.attaching = append(e.attaching, attach.Ticket)
 }

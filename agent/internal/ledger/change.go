@@ -47,17 +47,39 @@ type Release struct {
 	Finished bool // its command has exited
 }
 
-func (release Release) apply(l *Ledger) {
-	e, refused := l.findOwned(release.ID, release.Caller)
+// decide returns the lease and how it ends. With no lease and no refusal, it is ending or has ended already.
+func (release Release) decide(l *Ledger) (*entry, record.End, *refusal.Error) {
+	e, refused := l.findLive(release.ID, release.Caller)
 	switch {
-	case refused != nil && refused.Reason != refusal.Ended:
+	case refused != nil && refused.Reason == refusal.Ended:
+		return nil, record.End{}, nil
+	case refused != nil:
+		return nil, record.End{}, refused
+	case !release.Finished || release.Caller.UID != e.Owner.UID:
+		return e, record.End{Reason: record.Released, Detail: "released by " + release.Caller.Name, At: l.now}, nil
+	case e.Holder.Attached && e.Holder.ID != release.Caller.Process && e.HasMember(e.Holder.ID):
+		return nil, record.End{}, refusal.New(refusal.NotOwner, "the command of lease %s has not finished: it is run by pid %d", e.ID, e.Holder.PID)
+	default:
+		return e, record.End{Reason: record.Finished, Detail: finishedDetail, At: l.now}, nil
+	}
+}
+
+func (release Release) propose(l *Ledger) record.Changes {
+	e, end, _ := release.decide(l)
+	if e == nil {
+		return record.Changes{}
+	}
+	return proposeLease(e, func(changed *record.Lease) { changed.End = end })
+}
+
+func (release Release) apply(l *Ledger) {
+	e, end, refused := release.decide(l)
+	if refused != nil {
 		l.refuse(release.Ticket, refused)
 		return
-	case refused != nil || e.IsEnding():
-	case release.Finished && release.Caller.UID == e.Owner.UID:
-		l.end(e, record.Finished, finishedDetail)
-	default:
-		l.end(e, record.Released, "released by "+release.Caller.Name)
+	}
+	if e != nil {
+		l.end(e, end.Reason, end.Detail)
 	}
 	view, _ := l.Lease(release.ID)
 	l.reply(release.Ticket, view)
@@ -71,18 +93,29 @@ type Renew struct {
 	TTL    time.Duration // 0 means as long as last time
 }
 
-func (renew Renew) apply(l *Ledger) {
+// decide returns the lease and its new ttl, which is 0 for one that does not expire and is left so.
+func (renew Renew) decide(l *Ledger) (*entry, time.Duration, *refusal.Error) {
 	e, refused := l.findLive(renew.ID, renew.Caller)
-	if refused == nil {
-		refused = policy.CheckTTL(l.config, e.Class, renew.TTL)
+	if refused != nil {
+		return nil, 0, refused
 	}
+	ttl, refused := policy.RenewalTTL(l.config, renew.Caller, &e.Lease.Lease, renew.TTL, l.now)
+	return e, ttl, refused
+}
+
+func (renew Renew) propose(l *Ledger) record.Changes {
+	e, ttl, refused := renew.decide(l)
+	if refused != nil || ttl == 0 {
+		return record.Changes{}
+	}
+	return proposeLease(e, func(changed *record.Lease) { changed.Renew(l.now, ttl) })
+}
+
+func (renew Renew) apply(l *Ledger) {
+	e, ttl, refused := renew.decide(l)
 	if refused != nil {
 		l.refuse(renew.Ticket, refused)
 		return
-	}
-	ttl := renew.TTL
-	if ttl == 0 {
-		ttl = min(e.TTL, policy.MaxTTL(l.config, e.Class))
 	}
 	if ttl > 0 {
 		e.Renew(l.now, ttl)
@@ -99,12 +132,23 @@ type Label struct {
 	Container record.Container
 }
 
-func (label Label) apply(l *Ledger) {
+func (label Label) find(l *Ledger) (*entry, *refusal.Error) {
 	if refused := label.Caller.CheckAdmin(l.config, "label a lease"); refused != nil {
-		l.refuse(label.Ticket, refused)
-		return
+		return nil, refused
 	}
-	e, refused := l.findLive(label.ID, label.Caller)
+	return l.findLive(label.ID, label.Caller)
+}
+
+func (label Label) propose(l *Ledger) record.Changes {
+	e, refused := label.find(l)
+	if refused != nil {
+		return record.Changes{}
+	}
+	return proposeLease(e, func(changed *record.Lease) { changed.Container = label.Container })
+}
+
+func (label Label) apply(l *Ledger) {
+	e, refused := label.find(l)
 	if refused != nil {
 		l.refuse(label.Ticket, refused)
 		return

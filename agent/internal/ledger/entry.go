@@ -7,6 +7,7 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/card"
 	"github.com/fracgpu/fracgpu/agent/internal/lease"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/internal/gpu"
 )
 
 // entry is a lease in the ledger. It ties the lease to its allocations, and to the callers that wait for it.
@@ -145,4 +146,13 @@ func (l *Ledger) randomText(length int) string {
 		text[i] = alphabet[l.random.IntN(len(alphabet))]
 	}
 	return string(text)
+}
+
+// processes returns what runs on the lease's devices.
+func (e *entry) processes() []gpu.Process {
+	var all []gpu.Process
+	for _, a := range e.allocations {
+		all = append(all, a.Processes...)
+	}
+	return all
 }

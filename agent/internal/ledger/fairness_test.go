@@ -99,7 +99,7 @@ func TestAGuaranteeIsMetWithinTheGracePeriod(t *testing.T) {
 // The first in line gets its room at the moment that taking leases off the whole host one by one would give it.
 func TestRoomIsHeldWhereItComesFreeFirst(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		w := newWorld(t, "", "A100", "A100", "A100", "A100", "L4")
+		w := newWorld(t, "policy: {expiry_warning: 0s}", "A100", "A100", "A100", "A100", "L4")
 		shares := rapid.SampledFrom([]string{"1g.10gb", "2g.20gb", "3g.40gb", "0.3", "0.6", "whole"})
 		for _, minutes := range rapid.SliceOfNDistinct(rapid.IntRange(1, 1000), 20, 30, rapid.ID).Draw(t, "ttls") {
 			ask := w.askFor(shares.Draw(t, "held"))

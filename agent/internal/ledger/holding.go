@@ -5,11 +5,16 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 )
 
-// Holdings returns what the granted leases have held so far, as if they ended now.
+// Holdings returns what the granted leases and the reported unleased processes have held so far, as if they ended now.
 func (l *Ledger) Holdings() []record.Event {
 	var all []record.Event
 	for _, e := range l.entriesWhere((*entry).IsGranted) {
 		all = append(all, record.Event{Time: l.now, Lease: e.ID, Owner: e.Owner, Held: e.holding()})
+	}
+	for c, uses := range l.unleased {
+		for _, use := range uses {
+			all = append(all, use.event(c, l.now))
+		}
 	}
 	return all
 }

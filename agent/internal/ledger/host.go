@@ -50,14 +50,23 @@ func (configured Configured) apply(l *Ledger) {
 		l.emit(hostEvent(record.EventConfigRefused, l.configProblem))
 		return
 	}
+	message := "the configuration was read again"
+	if changed := config.Diff(l.config, configured.Config); len(changed) > 0 {
+		message += "; changed: " + explain.List(changed)
+	}
 	l.config = configured.Config
 	l.configProblem = ""
 	l.refreshedAt = time.Time{} // waiters may wait for something else now
 	for _, c := range l.cards {
 		c.Configure(l.config)
 	}
-	l.emit(hostEvent(record.EventConfigLoaded, "the configuration was read again"))
+	l.emit(hostEvent(record.EventConfigLoaded, message))
 }
+
+// UnknownNames says, in sentences, which users and groups of the configuration the host does not have.
+type UnknownNames []string
+
+func (names UnknownNames) apply(l *Ledger) { l.unknownNames = names }
 
 // Condition sets a warning of the daemon's own, or with no message takes it back.
 type Condition struct {
@@ -91,6 +100,11 @@ func (jump ClockJump) apply(l *Ledger) {
 	}
 	for _, r := range l.requests {
 		shift(&r.Arrived, &r.activeSince, &r.rounds.nextAt)
+	}
+	for _, uses := range l.unleased {
+		for _, use := range uses {
+			shift(&use.since)
+		}
 	}
 	for id, at := range l.nextKill {
 		l.nextKill[id] = at.Add(jump.By)

@@ -23,6 +23,7 @@ import (
 type Ledger struct {
 	config        *config.Config
 	configProblem string
+	unknownNames  []string // in the configuration
 	conditions    []explain.Warning
 	diskErr       error
 	host          Host
@@ -41,7 +42,8 @@ type Ledger struct {
 	byID     map[string]*entry
 	ended    []LeaseView           // the most recent, oldest first
 	nextKill map[proc.ID]time.Time // for each process that is being stopped
-	anyBound bool                  // a lease's processes could turn up on any card
+	unleased map[*card.Card]map[proc.ID]*unleasedUse
+	anyBound bool // a lease's processes could turn up on any card
 
 	requests     []*request          // not yet answered, oldest first
 	roomChanged  bool                // since the queue was last served
@@ -64,6 +66,7 @@ func New(settings *config.Config, stored record.State, boot string, seed [32]byt
 		storedCards:  map[string]record.Card{},
 		byID:         map[string]*entry{},
 		nextKill:     map[proc.ID]time.Time{},
+		unleased:     map[*card.Card]map[proc.ID]*unleasedUse{},
 		awaitedPolls: map[*card.Card]bool{},
 	}
 	for _, one := range stored.Cards {

@@ -11,21 +11,20 @@ import (
 	"github.com/fracgpu/fracgpu/internal/gpu"
 )
 
-func TestWorkThatExpiredWhileTheDaemonWasDownIsWarnedFirst(t *testing.T) {
+func TestALeaseThatExpiredWhileTheDaemonWasDownIsWarnedFirst(t *testing.T) {
 	w := newWorld(t, "", "A100")
-	busy, idle := w.get(w.askFor("1g.10gb")).Leases[0], w.get(w.askFor("1g.10gb")).Leases[0]
+	busy, offTheCard := w.get(w.askFor("1g.10gb")).Leases[0], w.get(w.askFor("1g.10gb")).Leases[0]
 	w.start(busy, 100)
 	w.now = w.now.Add(24 * time.Hour)
 	w.restart()
 	w.pass(4*time.Minute, time.Second)
-	if got, _ := w.ledger.Lease(idle.ID); got.State != lease.StateEnded {
-		t.Errorf("the idle lease is %s", got.State)
+	for _, id := range []string{busy.ID, offTheCard.ID} {
+		if got, _ := w.ledger.Lease(id); got.State != lease.StateActive || !got.Warned || len(w.killed) > 0 {
+			t.Fatalf("the lease is %s, and the signals are %v", got.State, w.killed)
+		}
 	}
-	if got, _ := w.ledger.Lease(busy.ID); got.State != lease.StateActive || !got.Warned || len(w.killed) > 0 {
-		t.Fatalf("the busy lease is %s, and the signals are %v", got.State, w.killed)
-	}
-	if w.pass(2*time.Minute, time.Second); len(w.killed) != 1 {
-		t.Errorf("after its warning, the signals are %v", w.killed)
+	if w.pass(2*time.Minute, time.Second); len(w.killed) != 1 || len(w.ledger.Leases()) > 0 {
+		t.Errorf("after the warning, the signals are %v", w.killed)
 	}
 }
 

@@ -2,9 +2,11 @@ package ledger
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/fracgpu/fracgpu/agent/internal/card"
+	"github.com/fracgpu/fracgpu/agent/internal/explain"
 	"github.com/fracgpu/fracgpu/agent/internal/lease"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
@@ -16,8 +18,9 @@ func (l *Ledger) advanceLease(e *entry) {
 	if e.IsLive() && e.IsBound() && e.Holder.Boot != l.boot {
 		l.end(e, record.Finished, "its command ended with a reboot")
 	}
+	// The first poll shows whose terminals the warning is for.
 	if e.IsLive() && !l.awaitsFirstPoll(e) {
-		l.carryOut(e, e.CheckExpiry(l.now, warnBefore, e.hasProcesses()))
+		l.carryOut(e, e.CheckExpiry(l.now, warnBefore))
 	}
 	if e.IsLive() {
 		l.measure(e)
@@ -35,6 +38,7 @@ func (l *Ledger) advanceLease(e *entry) {
 func (l *Ledger) carryOut(e *entry, due lease.Due) {
 	if due.Warning != "" {
 		l.emit(e.event(due.Warning, due.Message))
+		l.tellOwner(e, e.processes(), due.Message)
 	}
 	if due.End != "" {
 		l.end(e, due.End, due.Message)
@@ -79,7 +83,7 @@ func (l *Ledger) windDown(e *entry) {
 	}
 	// Only a poll shows which members have a GPU context, and an MPS client must not be signalled as a plain process.
 	if polled {
-		running = append(running, e.MembersToStop()...)
+		running = append(running, l.membersToStop(e, running)...)
 	}
 	l.stopProcessesOf(e, running)
 	// A card that cannot be polled never shows the processes gone. Any that outlive
@@ -90,16 +94,39 @@ func (l *Ledger) windDown(e *entry) {
 	}
 }
 
+// membersToStop returns the processes of the lease's family that end with it, apart from those that are listed already.
+// What its command has started on a lease of its own lives for as long as that lease does.
+func (l *Ledger) membersToStop(e *entry, listed []gpu.Process) []gpu.Process {
+	return slices.DeleteFunc(e.MembersToStop(), func(member gpu.Process) bool {
+		isMember := func(process gpu.Process) bool { return process.ID == member.ID }
+		return slices.ContainsFunc(listed, isMember) || slices.ContainsFunc(l.entries, func(other *entry) bool {
+			if !other.IsLive() {
+				return false
+			}
+			isInInnerRun := other.Holder.Attached && other.IsNestedIn(e.Lease) && (other.Holder.ID == member.ID || other.HasMember(member.ID))
+			return isInInnerRun || other.anyAllocation(func(a *card.Allocation) bool { return slices.ContainsFunc(a.Processes, isMember) })
+		})
+	})
+}
+
 func (l *Ledger) stopProcessesOf(e *entry, processes []gpu.Process) {
 	grace := l.config.Policy.GracePeriod
+	var signalled []gpu.Process
 	for _, process := range processes {
 		// Even with no grace period, the first signal is the polite one.
-		first := l.stop(process, max(grace.Duration, time.Nanosecond), e.End.Reason.IsReclaim())
-		if first && e.Phase() == lease.Ending {
-			e.Become(lease.Stopping)
-			l.emit(e.event(record.EventStopping, fmt.Sprintf("%s; its processes have %s to exit", e.End.Detail, grace)))
+		if first := l.stop(process, max(grace.Duration, time.Nanosecond), e.End.Reason.IsReclaim()); first {
+			signalled = append(signalled, process)
 		}
 	}
+	if len(signalled) == 0 {
+		return
+	}
+	if e.Phase() == lease.Ending {
+		e.Become(lease.Stopping)
+	}
+	message := fmt.Sprintf("%s; its processes have %s to exit: %s", e.End.Detail, grace, explain.Processes(signalled))
+	l.emit(e.event(record.EventStopping, message))
+	l.tellOwner(e, signalled, message+"; "+howToLease)
 }
 
 func (l *Ledger) finishEnding(e *entry) {

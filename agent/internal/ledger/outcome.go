@@ -14,11 +14,13 @@ import (
 type Outcome struct {
 	Changes record.Changes
 	Orders  []CardOrder
+	Notices []order.Notice // before the signals
 	Signals []order.Signal
 	Replies []Reply
 	Events  []record.Event
 	Bugs    []error // plans that were stopped by their check
 
+	Granted   []string    // these must be revoked if they cannot be stored or published
 	Published []LeaseView // containers can use these from now on
 	Withdrawn []string    // and can no longer use these
 }
@@ -27,6 +29,8 @@ type Outcome struct {
 func (o *Outcome) Add(later Outcome) {
 	o.Changes.Add(later.Changes)
 	o.Orders = append(o.Orders, later.Orders...)
+	o.Notices = append(o.Notices, later.Notices...)
+	o.Granted = append(o.Granted, later.Granted...)
 	o.Signals = append(o.Signals, later.Signals...)
 	o.Replies = append(o.Replies, later.Replies...)
 	o.Events = append(o.Events, later.Events...)
@@ -95,15 +99,17 @@ func (l *Ledger) collectChanges(cards []*card.Card, entries []*entry) {
 }
 
 func (l *Ledger) storeIfChanged(e *entry) {
-	current := e.record()
-	if reflect.DeepEqual(&current, e.stored) {
-		return
+	if current := e.record(); !reflect.DeepEqual(&current, e.stored) {
+		e.noteStored(&current)
+		l.out.Changes.PutLease(e.ID, e.stored)
 	}
-	if e.stored != nil && !reflect.DeepEqual(current.Allocations, e.stored.Allocations) {
+}
+
+func (e *entry) noteStored(stored *record.Lease) {
+	if e.stored != nil && !reflect.DeepEqual(stored.Allocations, e.stored.Allocations) {
 		e.published = false
 	}
-	e.stored = &current
-	l.out.Changes.PutLease(e.ID, e.stored)
+	e.stored = stored
 }
 
 func (l *Ledger) publishIfReady(e *entry) {

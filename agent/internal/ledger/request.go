@@ -111,6 +111,7 @@ func hasLostItsRoom(a *card.Allocation) bool {
 
 func (l *Ledger) grant(e *entry) {
 	e.Grant(l.now)
+	l.out.Granted = append(l.out.Granted, e.ID)
 	for _, a := range e.allocations {
 		for _, process := range a.On.Unleased {
 			a.PriorProcesses = append(a.PriorProcesses, process.ID)

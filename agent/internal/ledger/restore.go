@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/fracgpu/fracgpu/agent/internal/card"
 	"github.com/fracgpu/fracgpu/agent/internal/lease"
@@ -48,16 +49,19 @@ func (l *Ledger) isReplaced(c *card.Card) bool {
 func (l *Ledger) placeAgain(e *entry, a *card.Allocation) bool {
 	r := policy.Placement(&e.Lease.Lease).Single()
 	r.FailuresSince = place.NoFailures
-	r.Isolation = a.Isolation
-	if a.Isolation == record.Whole {
-		r.Isolation = record.Hard
+	cards := l.snapshotCards()
+	if !slices.ContainsFunc(cards, func(c *place.Card) bool { return c.Is(r.GPU) }) {
+		r.GPU = "" // the card that was named has been replaced
 	}
 	for _, sibling := range e.allocations {
 		if sibling.On != nil && sibling.Instance == 0 {
 			r.Avoid = append(r.Avoid, sibling.Card)
 		}
 	}
-	plan := l.snapshotCards().Place(r)
+	plan := cards.Place(r.Only(a.Isolation))
+	if plan == nil && len(e.allocations) == 1 {
+		plan = cards.Place(r) // any other kind of share that the request allowed
+	}
 	if plan == nil || l.commit(plan, []*entry{e}) != nil {
 		return false
 	}

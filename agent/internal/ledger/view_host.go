@@ -53,6 +53,7 @@ type InstanceView struct {
 	Start   int
 	Size    int
 	State   card.InstanceState
+	Foreign bool
 	UUIDs   []string
 	Leases  []string
 }
@@ -105,7 +106,7 @@ func (l *Ledger) viewOfCard(c *card.Card, room *place.Card) CardView {
 
 func viewOfInstance(c *card.Card, in record.Instance) InstanceView {
 	profile, _ := c.State.Profiles.ByID(in.ProfileID)
-	view := InstanceView{Profile: profile.Name, Start: in.Start, Size: in.Size, State: c.StateOf(in)}
+	view := InstanceView{Profile: profile.Name, Start: in.Start, Size: in.Size, State: c.StateOf(in), Foreign: in.Foreign}
 	view.Leases = grantedLeasesOn(c, func(a *card.Allocation) bool { return a.Instance == in.Serial })
 	for _, compute := range in.Computes {
 		if compute.UUID != "" {
@@ -139,6 +140,18 @@ func (l *Ledger) warnings() []explain.Warning {
 	}
 	if host := l.snapshot(); host.IsOverpromised() {
 		warn(explain.GuaranteesExceedHost, "the teams' guarantees add up to more GPUs than this host has")
+	}
+	for _, message := range l.unknownNames {
+		warn(explain.NameUnknown, message)
+	}
+	if l.hasCards() && l.host.Surveyed {
+		var models []string
+		for _, c := range l.cards {
+			models = append(models, c.Facts.Model)
+		}
+		for _, message := range l.config.UnusedPrices(models) {
+			warn(explain.PriceUnused, message)
+		}
 	}
 	for _, override := range l.config.GPUs {
 		if len(l.cards) > 0 && l.host.Surveyed && !l.anyCardMatches(override) {

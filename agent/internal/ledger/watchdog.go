@@ -3,7 +3,6 @@ package ledger
 import (
 	"fmt"
 	"maps"
-	"slices"
 	"syscall"
 	"time"
 
@@ -51,17 +50,30 @@ func (l *Ledger) enforce(c *card.Card) {
 	for _, a := range c.Allocations {
 		l.killOverLimit(a)
 	}
-	if c.Mode() == config.ModeOff {
-		return
-	}
+	var unleased []gpu.Process
 	for _, process := range c.Unleased {
-		if i := slices.IndexFunc(l.entries, func(e *entry) bool { return e.IsDescendant(process) }); i >= 0 {
+		if c.Mode() == config.ModeOff || process.IsDesktop() {
+			continue
+		}
+		if e := l.innermostRunOf(process); e != nil {
 			why := fmt.Sprintf("it ran on GPU %d, outside its share; leave CUDA_VISIBLE_DEVICES as the lease sets it", c.Facts.Index)
-			l.kill(l.entries[i], process, record.EventTrespass, why)
+			l.kill(e, process, record.EventTrespass, why)
 		} else {
-			l.stopUnleased(c, process)
+			unleased = append(unleased, process)
 		}
 	}
+	l.watchUnleased(c, unleased)
+}
+
+// innermostRunOf returns the lease whose command has started the process, or nil.
+func (l *Ledger) innermostRunOf(process gpu.Process) *entry {
+	var innermost *entry
+	for _, e := range l.entries {
+		if e.IsDescendant(process) && (innermost == nil || e.IsNestedIn(innermost.Lease)) {
+			innermost = e
+		}
+	}
+	return innermost
 }
 
 func (l *Ledger) killOverLimit(a *card.Allocation) {
@@ -77,16 +89,26 @@ func (l *Ledger) kill(e *entry, process gpu.Process, kind record.EventKind, why 
 	if first := l.stop(process, 0, false); first {
 		e.Note = fmt.Sprintf("stopped %s (pid %d): %s", process.Command, process.PID, why)
 		l.emit(e.event(kind, e.Note))
+		l.tellOwner(e, []gpu.Process{process}, e.Note)
 	}
 }
 
-// stopUnleased ends a process that has no lease, if the operator wants that.
-func (l *Ledger) stopUnleased(c *card.Card, process gpu.Process) {
-	if l.config.Policy.Unleased != config.EndUnleased || l.config.HandsOff || process.Graphics {
-		return
+const howToLease = "get a share with `fracgpuctl run SHARE -- COMMAND`, and see what fits with `fracgpuctl status`"
+
+// tell puts a line on the terminals of the processes.
+func (l *Ledger) tell(processes []gpu.Process, text string) {
+	notice := order.Notice{Text: text}
+	for _, process := range processes {
+		notice.Processes = append(notice.Processes, process.ID)
 	}
-	if first := l.stop(process, l.config.Policy.GracePeriod.Duration, false); first {
-		message := fmt.Sprintf("ending %s (pid %d, user %s): it uses GPU %d without a lease", process.Command, process.PID, process.User, c.Facts.Index)
-		l.emit(hostEvent(record.EventUnleased, message))
+	if len(processes) > 0 {
+		l.out.Notices = append(l.out.Notices, notice)
+	}
+}
+
+// tellOwner is tell for processes of a lease. A `fracgpuctl run` that is still there prints the lease's events itself.
+func (l *Ledger) tellOwner(e *entry, processes []gpu.Process, text string) {
+	if !e.Holder.Attached || !e.HasMember(e.Holder.ID) {
+		l.tell(processes, "lease "+e.ID+": "+text)
 	}
 }

@@ -1,9 +1,11 @@
 package loop
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/fracgpu/fracgpu/agent/internal/family"
@@ -81,4 +83,20 @@ func (l *Loop) Attach(ctx context.Context, caller policy.Caller, id string) ([]l
 	return l.Call(ctx, func(ticket ledger.Ticket) ledger.Input {
 		return ledger.Attach{Ticket: ticket, Caller: caller, ID: id, Cgroup: cgroup}
 	})
+}
+
+// FollowProgress tells the ledger how much CPU the leases use whose idleness is judged by that, until ctx ends.
+func (l *Loop) FollowProgress(ctx context.Context) {
+	for {
+		gauges, err := Read(ctx, l, (*ledger.Ledger).Gauges)
+		if err != nil {
+			return
+		}
+		pause := time.Second
+		if len(gauges) > 0 {
+			l.Post(ledger.CPUTimes(family.CPUTimes(gauges)))
+			pause = slices.MinFunc(gauges, func(a, b lease.Gauge) int { return cmp.Compare(a.Interval, b.Interval) }).Interval
+		}
+		time.Sleep(pause)
+	}
 }

@@ -3,12 +3,14 @@ package loop
 import (
 	"fmt"
 	"log/slog"
+	"slices"
+	"time"
 
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/order"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/agent/internal/refusal"
-	"github.com/fracgpu/fracgpu/internal/cdi"
+	"github.com/fracgpu/fracgpu/agent/internal/worker"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 )
 
@@ -17,9 +19,7 @@ func (l *Loop) flush() {
 	outcome := l.pending
 	l.pending = ledger.Outcome{}
 	l.config.Store(l.ledger.Config())
-	if !outcome.Changes.Empty() {
-		l.commit(outcome.Changes)
-	}
+	commitErr := l.commit(outcome.Changes)
 	for _, bug := range outcome.Bugs {
 		slog.Error("a plan failed its check, and was dropped", "error", bug)
 	}
@@ -29,17 +29,13 @@ func (l *Loop) flush() {
 	for _, event := range outcome.Events {
 		l.Events.publish(event)
 	}
-	for _, signal := range outcome.Signals {
-		go l.host.Send(signal)
+	if len(outcome.Notices)+len(outcome.Signals) > 0 {
+		go l.tellAndSignal(outcome.Notices, outcome.Signals)
 	}
-	l.publish(outcome.Published)
-	for _, id := range outcome.Withdrawn {
-		if err := l.devices.Withdraw(id); err != nil {
-			slog.Warn("a CDI spec was not updated", "error", err)
-		}
-	}
+	publishErrs := l.updateSpecs(outcome.Published, outcome.Withdrawn)
+	revoked := l.revokeFailed(outcome.Granted, commitErr, publishErrs)
 	for _, reply := range outcome.Replies {
-		l.answer(reply)
+		l.answer(l.withoutRevoked(reply, revoked))
 	}
 	for _, read := range l.reads {
 		read()
@@ -50,16 +46,38 @@ func (l *Loop) flush() {
 	}
 }
 
-func (l *Loop) commit(changes record.Changes) {
-	err := l.store.Commit(changes)
-	if (err == nil) != (l.diskErr == nil) {
-		slog.Warn("the state file's health changed", "writable", err == nil, "error", err)
-		l.apply(ledger.Storage{Err: err})
+// tellAndSignal writes the notices first, since a process that has exited has no terminal to be found by.
+func (l *Loop) tellAndSignal(notices []order.Notice, signals []order.Signal) {
+	for _, notice := range notices {
+		worker.Tell(notice)
 	}
-	l.diskErr = err
+	for _, signal := range signals {
+		go l.host.Send(signal)
+	}
+}
+
+func (l *Loop) commit(changes record.Changes) error {
+	// While the disk is failing, an empty commit finds out when it is back.
+	if changes.Empty() && (l.diskErr == nil || time.Since(l.diskTriedAt) < time.Second) {
+		return nil
+	}
+	err := l.store.Commit(changes)
+	l.noteDisk(err)
 	if err != nil {
 		changes.Add(l.pending.Changes)
 		l.pending.Changes = changes
+	}
+	return err
+}
+
+// noteDisk takes the outcome of a write.
+func (l *Loop) noteDisk(err error) {
+	changed := (err == nil) != (l.diskErr == nil)
+	l.diskErr = err
+	l.diskTriedAt = time.Now()
+	if changed {
+		slog.Warn("the state file's health changed", "writable", err == nil, "error", err)
+		l.apply(ledger.Storage{Err: err})
 	}
 }
 
@@ -73,25 +91,39 @@ func (l *Loop) dispatch(next ledger.CardOrder) {
 	l.orders[next.Card] <- next.Order
 }
 
-func (l *Loop) answer(reply ledger.Reply) {
-	for _, lease := range reply.Leases {
-		if _, unsaved := l.pending.Changes.Leases[lease.ID]; unsaved && l.diskErr != nil {
-			reply = ledger.Reply{Ticket: reply.Ticket, Refusal: refusal.CannotStore(l.diskErr)}
-			l.apply(ledger.Abandon{Ticket: reply.Ticket})
-			break
+// revokeFailed takes back the new leases that could not be stored or published, and returns the refusal for each.
+func (l *Loop) revokeFailed(granted []string, commitErr error, publishErrs map[string]error) map[string]*refusal.Error {
+	revoked := map[string]*refusal.Error{}
+	for _, id := range granted {
+		switch {
+		case commitErr != nil && l.pending.Changes.Leases[id] != nil:
+			revoked[id] = refusal.CannotStore(commitErr)
+		case publishErrs[id] != nil:
+			revoked[id] = refusal.New(refusal.Storage, "fracgpud cannot write the lease's spec for containers (%v); free some space there and try again", publishErrs[id])
+		default:
+			continue
 		}
+		l.apply(ledger.Revoke{ID: id, Why: revoked[id].Message})
 	}
+	return revoked
+}
+
+// withoutRevoked turns a reply that has a revoked lease into a refusal. Replicas are all or none, so the others are revoked too.
+func (l *Loop) withoutRevoked(reply ledger.Reply, revoked map[string]*refusal.Error) ledger.Reply {
+	i := slices.IndexFunc(reply.Leases, func(lease ledger.LeaseView) bool { return revoked[lease.ID] != nil })
+	if i < 0 {
+		return reply
+	}
+	refused := revoked[reply.Leases[i].ID]
+	for _, lease := range reply.Leases {
+		l.apply(ledger.Revoke{ID: lease.ID, Why: refused.Message})
+	}
+	return ledger.Reply{Ticket: reply.Ticket, Refusal: refused}
+}
+
+func (l *Loop) answer(reply ledger.Reply) {
 	if caller, waiting := l.callers[reply.Ticket]; waiting {
 		caller <- reply
 		delete(l.callers, reply.Ticket)
-	}
-}
-
-func (l *Loop) publish(leases []ledger.LeaseView) {
-	for _, lease := range leases {
-		device := cdi.Device{Lease: lease.ID, UID: lease.Owner.UID, DriverVersion: l.ledger.DriverVersion(), Nodes: lease.Nodes(), Env: lease.Environment()}
-		if err := l.devices.Publish(device); err != nil {
-			slog.Warn("containers cannot use the lease", "lease", lease.ID, "error", err)
-		}
 	}
 }

@@ -39,15 +39,19 @@ type Loop struct {
 	families family.Tracker
 
 	// Only Run's goroutine touches the rest.
-	ledger    *ledger.Ledger
-	store     *store.Store
-	devices   *cdi.Registry
-	orders    map[string]chan<- order.Order
-	callers   map[ledger.Ticket]chan<- ledger.Reply
-	pending   ledger.Outcome // decided, but not yet stored or carried out
-	reads     []func()
-	diskErr   error
-	appliedAt time.Time
+	ledger      *ledger.Ledger
+	store       *store.Store
+	devices     *cdi.Registry
+	orders      map[string]chan<- order.Order
+	callers     map[ledger.Ticket]chan<- ledger.Reply
+	pending     ledger.Outcome // decided, but not yet stored or carried out
+	reads       []func()
+	unpublished map[string]ledger.LeaseView // their CDI specs could not be written yet
+	publishedAt time.Time
+	cdiProblem  string
+	diskErr     error
+	diskTriedAt time.Time
+	appliedAt   time.Time
 }
 
 // New returns a loop that is not running yet.
@@ -61,7 +65,8 @@ func New(book *ledger.Ledger, state *store.Store, host worker.Host) *Loop {
 	l := &Loop{
 		host: host, devices: devices, appliedAt: time.Now(),
 		inbox: make(chan func(), maxBatch), stopped: make(chan struct{}), bound: make(chan struct{}, 1), ledger: book, store: state,
-		orders: map[string]chan<- order.Order{}, callers: map[ledger.Ticket]chan<- ledger.Reply{},
+		unpublished: map[string]ledger.LeaseView{},
+		orders:      map[string]chan<- order.Order{}, callers: map[ledger.Ticket]chan<- ledger.Reply{},
 	}
 	l.config.Store(book.Config())
 	return l
@@ -96,15 +101,18 @@ func (l *Loop) Run(ctx context.Context) {
 	}
 }
 
-func (l *Loop) apply(input ledger.Input) {
+func (l *Loop) apply(input ledger.Input) { l.pending.Add(l.ledger.Apply(l.now(), input)) }
+
+// now returns the time for the ledger, after telling it of a jump of the clock.
+func (l *Loop) now() time.Time {
 	now := time.Now()
+	wall := now.Round(0) // deadlines are stored as wall-clock times, so the monotonic reading is stripped
 	// The monotonic clock is not set, and stands still while the host is suspended.
-	if jump := now.Round(0).Sub(l.appliedAt.Round(0)) - now.Sub(l.appliedAt); jump.Abs() > 2*time.Second {
-		l.pending.Add(l.ledger.Apply(now.Round(0), ledger.ClockJump{By: jump}))
+	if jump := wall.Sub(l.appliedAt.Round(0)) - now.Sub(l.appliedAt); jump.Abs() > 2*time.Second {
+		l.pending.Add(l.ledger.Apply(wall, ledger.ClockJump{By: jump}))
 	}
 	l.appliedAt = now
-	// Deadlines are stored as wall-clock times, so the monotonic reading is stripped.
-	l.pending.Add(l.ledger.Apply(now.Round(0), input))
+	return wall
 }
 
 func (l *Loop) enqueue(task func()) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/proc"
 )
 
 // Order is one step for a card's worker.
@@ -124,4 +125,10 @@ type Signal struct {
 	Process    gpu.Process
 	Signal     syscall.Signal
 	Checkpoint bool // a process that catches the signal still needs its GPU, to save its work
+}
+
+// Notice asks for a line to be put on the terminals of some processes.
+type Notice struct {
+	Processes []proc.ID
+	Text      string
 }

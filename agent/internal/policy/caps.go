@@ -68,7 +68,7 @@ func (t tally) add(lease *record.Lease, held Amount) {
 
 // checkCaps refuses an amount that, with what is in the tally, would pass a cap of the lease's user or team.
 func (t tally) checkCaps(rules *config.Policy, lease *record.Lease, asked Amount) *refusal.Error {
-	if refused := checkCap("user", lease.Owner.Name, rules.CapsOf(lease.Owner.Name), t.users[lease.Owner.UID], asked); refused != nil {
+	if refused := checkCap("user", lease.Owner.Name, rules.CapsOf(lease.Owner.Name, lease.Owner.UID), t.users[lease.Owner.UID], asked); refused != nil {
 		return refused
 	}
 	return checkCap("team", lease.Team, rules.Teams[config.Name(lease.Team)].Caps(), t.parties[partyOf(lease)], asked)

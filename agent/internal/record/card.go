@@ -25,6 +25,13 @@ func (c Card) Clone() Card {
 	return c
 }
 
+// TakeBack makes the daemon the owner of the card's foreign instances.
+func (c *Card) TakeBack() {
+	for i := range c.Instances {
+		c.Instances[i].Foreign = false
+	}
+}
+
 // Fault is a hardware error that keeps a card or an instance out of leasing.
 type Fault struct {
 	What string    `json:"what"`

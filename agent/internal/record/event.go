@@ -10,7 +10,8 @@ type Event struct {
 	Owner   User          `json:"owner,omitzero"`
 	Message string        `json:"message"`
 	Reason  string        `json:"reason,omitempty"` // of a refusal or an end
-	Held    *Holding      `json:"held,omitempty"`   // only at a lease's end
+	Held    *Holding      `json:"held,omitempty"`   // at a lease's end, and for the use of a card without one
+	Count   int           `json:"count,omitempty"`  // how many equal events an entry of the history stands for; 0 means 1
 	Waited  time.Duration `json:"-"`                // only at a grant
 }
 
@@ -31,6 +32,13 @@ const (
 	EventEnding      EventKind = "ending"
 	EventStopping    EventKind = "stopping"
 	EventEnded       EventKind = "ended"
+)
+
+// Events about a process that has no lease.
+const (
+	EventIntruder        EventKind = "intruder"
+	EventUnleasedWarning EventKind = "unleased_warning"
+	EventUnleasedUsage   EventKind = "unleased_usage"
 )
 
 // Events in which a process is stopped.
@@ -59,13 +67,15 @@ const (
 	EventConfigRefused EventKind = "config_refused"
 	EventDriver        EventKind = "driver"
 	EventDriverInstall EventKind = "driver_install"
+	EventStateRepaired EventKind = "state_repaired"
 	EventClockJump     EventKind = "clock_jump"
 )
 
 // IsHistory reports whether events of this kind are stored.
 func (k EventKind) IsHistory() bool {
 	switch k {
-	case EventGranted, EventRefused, EventRenewed, EventEnded,
+	case EventGranted, EventRefused, EventRenewed, EventExpiring, EventIdleWarning, EventStopping, EventEnded,
+		EventIntruder, EventUnleasedWarning, EventUnleasedUsage, EventStateRepaired,
 		EventOverLimit, EventTrespass, EventUnleased,
 		EventDrained, EventResumed, EventDriverInstall, EventConfigLoaded:
 		return true

@@ -132,6 +132,7 @@ type Terms struct {
 	HardOnly    bool          `json:"hard_only,omitempty"`
 	Destroy     bool          `json:"destroy,omitempty"`
 	Spread      bool          `json:"spread,omitempty"`
+	MaxRunTime  time.Duration `json:"max_run_time,omitempty"` // its owner cannot renew it past this age
 }
 
 // Stats is how a lease has been used.
@@ -197,3 +198,18 @@ type Allocation struct {
 
 // FootprintMiB returns how much of its device's memory the allocation takes from others.
 func (a *Allocation) FootprintMiB() int { return a.MemoryMiB + a.OverheadMiB }
+
+// Unplace records that the allocation needs a new place.
+func (a *Allocation) Unplace() {
+	a.Card = ""
+	a.Instance = 0
+	a.ComputeIndex = 0
+	a.Gated = false
+}
+
+// Renew makes the lease last for the ttl from now.
+func (l *Lease) Renew(now time.Time, ttl time.Duration) {
+	l.TTL = ttl
+	l.Expires = now.Add(ttl)
+	l.Warned = false
+}

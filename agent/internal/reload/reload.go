@@ -3,6 +3,7 @@ package reload
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/fsnotify/fsnotify"
+	"golang.org/x/sys/unix"
 
 	"github.com/fracgpu/fracgpu/agent/internal/config"
 )
@@ -67,6 +69,10 @@ func Watch(ctx context.Context, source *config.Source, current *config.Config, r
 			case <-timer.C:
 				due = true
 			}
+		}
+		if !asked && slices.ContainsFunc(source.Files(), isBeingWritten) {
+			timer.Reset(settleTime)
+			continue
 		}
 		next, err := source.Load()
 		switch {
@@ -129,4 +135,21 @@ func watchOnly(watcher *fsnotify.Watcher, dirs []string) {
 			slog.Debug("cannot watch a folder of the configuration", "folder", dir, "error", err)
 		}
 	}
+}
+
+// isBeingWritten reports whether a program has the file open for writing, and has written to it lately.
+// The first half of a file can be valid by itself, and lack the rules that matter most.
+func isBeingWritten(path string) bool {
+	const patience = 30 * time.Second
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || time.Since(info.ModTime()).Abs() > patience {
+		return false
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	// The kernel grants a read lease only on a file that has no writer. Closing the file gives it back.
+	_, err = unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK)
+	return errors.Is(err, unix.EAGAIN)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strconv"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -47,25 +48,45 @@ func (s *service) GetUsage(ctx context.Context, request *fracgpuv1.GetUsageReque
 	if !report.From.Before(report.To) || report.From.Unix() < 0 || slices.ContainsFunc(report.By, func(by string) bool { return !slices.Contains(fields, by) }) {
 		return nil, invalid("the period must start before it ends, and usage is grouped by user, team or name")
 	}
+	offset, err := strconv.ParseUint(cmp.Or(request.GetPageToken(), "0"), 10, 31)
+	if err != nil || request.GetPageSize() < 0 {
+		return nil, invalid("page_size must not be negative, and page_token must be that of an earlier answer")
+	}
 	live, err := loop.Read(ctx, s.Loop, (*ledger.Ledger).Holdings)
 	if err != nil {
 		return nil, err
 	}
-	counted := map[string]time.Time{} // a lease that ends between the two readings is in both
+	// A lease that ends between the two readings is in both.
+	type holding struct {
+		lease string
+		uid   int
+		from  int64
+	}
+	keyOf := func(event record.Event) holding {
+		return holding{event.Lease, event.Owner.UID, event.Held.From.UnixNano()}
+	}
+	counted := map[holding]bool{}
 	for _, event := range slices.Backward(live) {
-		counted[event.Lease] = event.Held.From
+		counted[keyOf(event)] = true
 		report.Add(event)
 	}
 	err = s.Store.History(report.From, `"held"`, func(event record.Event) bool {
-		if event.Held != nil && !counted[event.Lease].Equal(event.Held.From) {
+		if event.Held != nil && !counted[keyOf(event)] {
 			report.Add(event)
 		}
 		return ctx.Err() == nil
 	})
 	response := &fracgpuv1.GetUsageResponse{Since: timestamppb.New(report.From), Until: timestamppb.New(report.To), Priced: len(report.Prices) > 0}
-	for _, row := range report.Rows() {
+	rows := report.Rows()
+	rows = rows[min(int(offset), len(rows)):]
+	if size := int(request.GetPageSize()); size > 0 && len(rows) > size {
+		rows = rows[:size]
+		response.NextPageToken = strconv.Itoa(int(offset) + size)
+	}
+	for _, row := range rows {
 		response.Rows = append(response.Rows, &fracgpuv1.UsageRow{
 			User: row.User, Team: row.Team, Name: row.Name, Leases: int32(row.Leases), GpuHours: row.GPUHours, Cost: row.Cost, Saving: row.WholeCardCost - row.Cost,
+			UnleasedGpuHours: row.UnleasedGPUHours,
 		})
 	}
 	for _, advice := range slices.Backward(report.Advice) {

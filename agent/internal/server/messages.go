@@ -118,5 +118,6 @@ func cardMessage(card ledger.CardView) *fracgpuv1.Gpu {
 func eventMessage(event record.Event) *fracgpuv1.Event {
 	return &fracgpuv1.Event{
 		Time: timestamppb.New(event.Time), Kind: string(event.Kind), LeaseId: event.Lease, Owner: event.Owner.Name, Message: event.Message, Reason: event.Reason,
+		Count: int32(event.Count),
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/fracgpu/fracgpu/agent/internal/explain"
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/loop"
 	"github.com/fracgpu/fracgpu/agent/internal/policy"
@@ -155,6 +156,9 @@ func (s *service) GetStatus(ctx context.Context, _ *fracgpuv1.GetStatusRequest) 
 	host, err := loop.Read(ctx, s.Loop, (*ledger.Ledger).Status)
 	message := statusMessage(host)
 	message.MetricsAddress = s.MetricsAddress()
+	for _, text := range s.Loop.Config().OpenClasses() {
+		message.Advice = append(message.Advice, &fracgpuv1.Warning{Code: string(explain.ClassOpen), Message: text, Gpu: -1})
+	}
 	return message, err
 }
 

@@ -3,6 +3,9 @@ package store
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -10,68 +13,153 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 )
 
-// maxHistory keeps a flood of requests from filling the disk within the retention.
-const maxHistory = 1_000_000
+// The history has two buckets. What is billed, or says why a job ended, is kept for the whole retention.
+// Refusals and renewals cost a caller nothing, so they have a bucket of their own in which a flood can push out only its own kind.
+const (
+	maxRepeats = 100_000
+
+	// Within foldWindow, one user's equal repeats become one entry with a count, and so do all after their first maxUnfolded.
+	foldWindow  = time.Minute
+	maxUnfolded = 60
+	maxLookBack = 256 // entries of all users; it bounds the cost of a commit
+)
+
+// The key of an entry is its time, and then a serial that the two buckets share.
+const keySize = 16
+
+// paddingKey has a value that keeps a small bucket on a page of its own, so that damage to it spares the page with the leases.
+var paddingKey = []byte{0}
 
 func timeKey(t time.Time) []byte {
 	return binary.BigEndian.AppendUint64(nil, uint64(max(t.UnixMicro(), 0)))
 }
 
-// appendHistory keys each entry by its time and a serial, and drops a few that are too old, so that no commit is long.
-func appendHistory(bucket *bolt.Bucket, changes record.Changes) error {
+func serialOf(key []byte) uint64 { return binary.BigEndian.Uint64(key[keySize/2:]) }
+
+func isRepeatable(kind record.EventKind) bool {
+	return kind == record.EventRefused || kind == record.EventRenewed
+}
+
+// historyBuckets leaves out the bucket of repeats in a file from release 1 that has not been written to since.
+func historyBuckets(tx *bolt.Tx) []*bolt.Bucket {
+	buckets := []*bolt.Bucket{tx.Bucket(historyBucket), tx.Bucket(repeatsBucket)}
+	return slices.DeleteFunc(buckets, func(bucket *bolt.Bucket) bool { return bucket == nil })
+}
+
+// historyWriter adds entries within one transaction. The sequence of the repeats' bucket is the number of its entries.
+type historyWriter struct{ kept, repeats *bolt.Bucket }
+
+func newHistoryWriter(tx *bolt.Tx) (w historyWriter, err error) {
+	w.kept, err = paddedBucket(tx, historyBucket)
+	if err == nil {
+		w.repeats, err = paddedBucket(tx, repeatsBucket)
+	}
+	return w, err
+}
+
+func paddedBucket(tx *bolt.Tx, name []byte) (*bolt.Bucket, error) {
+	bucket, err := tx.CreateBucketIfNotExists(name)
+	if err != nil {
+		return nil, err
+	}
 	bucket.FillPercent = 1 // it only grows at its end
+	if bucket.Get(paddingKey) != nil {
+		return bucket, nil
+	}
+	return bucket, bucket.Put(paddingKey, make([]byte, tx.DB().Info().PageSize/4))
+}
+
+func appendHistory(tx *bolt.Tx, changes record.Changes) error {
+	if len(changes.History) == 0 {
+		return nil
+	}
+	w, err := newHistoryWriter(tx)
+	if err != nil {
+		return err
+	}
 	for _, event := range changes.History {
-		serial, err := bucket.NextSequence()
-		if err == nil {
-			err = put(bucket, binary.BigEndian.AppendUint64(timeKey(event.Time), serial), event)
-		}
-		if err != nil {
+		if err := w.add(event); err != nil {
 			return err
 		}
 	}
+	// Only a few old entries go at a time, so that no commit is long.
 	for range 8 * len(changes.History) {
-		key, _ := bucket.Cursor().First()
-		if len(key) != 16 || (bytes.Compare(key, timeKey(changes.ForgetBefore)) >= 0 && bucket.Sequence()-binary.BigEndian.Uint64(key[8:]) < maxHistory) {
-			return nil
-		}
-		if err := bucket.Delete(key); err != nil {
+		if err := w.dropOldest(changes.ForgetBefore); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// History visits the entries since a time, newest first, until visit returns false. Only those whose text holds the given text are decoded.
-// It reads in short transactions, since a long one would hold up a commit that has to grow the file.
-func (s *Store) History(since time.Time, text string, visit func(record.Event) bool) error {
-	oldest, wanted := timeKey(since), []byte(text)
-	for before := []byte{0xff}; before != nil; {
-		err := s.db.View(func(tx *bolt.Tx) error {
-			cursor := tx.Bucket(historyBucket).Cursor()
-			step := cursor.Prev
-			if key, _ := cursor.Seek(before); key == nil {
-				step = cursor.Last
+func (w historyWriter) add(event record.Event) error {
+	if isRepeatable(event.Kind) {
+		var foldInto []byte
+		foldInto, event = w.fold(event)
+		if foldInto != nil {
+			return put(w.repeats, foldInto, event)
+		}
+	}
+	serial, err := w.kept.NextSequence()
+	if err != nil {
+		return err
+	}
+	return w.put(binary.BigEndian.AppendUint64(timeKey(event.Time), serial), event)
+}
+
+func (w historyWriter) put(key []byte, event record.Event) error {
+	if !isRepeatable(event.Kind) {
+		return put(w.kept, key, event)
+	}
+	if _, err := w.repeats.NextSequence(); err != nil {
+		return err
+	}
+	return put(w.repeats, key, event)
+}
+
+// fold returns what to store for the event, with the key of the entry that this replaces, if any.
+func (w historyWriter) fold(event record.Event) (key []byte, folded record.Event) {
+	summary := record.Event{Time: event.Time, Kind: event.Kind, Owner: event.Owner, Message: "too many in one minute to list each"}
+	ofOwner := fmt.Appendf(nil, `"uid":%d,`, event.Owner.UID)
+	oldest := timeKey(event.Time.Add(-foldWindow))
+	unfolded := 0
+	cursor := w.repeats.Cursor()
+	key, value := cursor.Last()
+	for range maxLookBack {
+		if bytes.Compare(key, oldest) < 0 {
+			break
+		}
+		if bytes.Contains(value, ofOwner) {
+			earlier, _ := decode[record.Event](key, value)
+			if isRepeatOf(earlier, event) || isRepeatOf(earlier, summary) {
+				earlier.Count = max(earlier.Count, 1) + 1
+				return bytes.Clone(key), earlier
 			}
-			before = nil
-			for count := 1; ; count, step = count+1, cursor.Prev {
-				key, value := step()
-				if bytes.Compare(key, oldest) < 0 {
-					return nil
-				}
-				if bytes.Contains(value, wanted) {
-					if event, err := decode[record.Event](key, value); err != nil || !visit(event) {
-						return err
-					}
-				}
-				if count == 1000 {
-					before = bytes.Clone(key)
-					return nil
-				}
-			}
-		})
-		if err != nil {
+			unfolded++
+		}
+		key, value = cursor.Prev()
+	}
+	if unfolded >= maxUnfolded {
+		return nil, summary
+	}
+	return nil, event
+}
+
+func isRepeatOf(a, b record.Event) bool {
+	return a.Kind == b.Kind && a.Owner == b.Owner && a.Lease == b.Lease && a.Message == b.Message
+}
+
+// dropOldest deletes the first entry of each bucket, if that is too old or one too many.
+func (w historyWriter) dropOldest(forgetBefore time.Time) error {
+	first := timeKey(time.Time{})
+	isTooOld := func(key []byte) bool { return bytes.Compare(key, timeKey(forgetBefore)) < 0 }
+	if key, _ := w.kept.Cursor().Seek(first); key != nil && isTooOld(key) {
+		if err := w.kept.Delete(key); err != nil {
 			return err
 		}
 	}
-	return nil
+	key, _ := w.repeats.Cursor().Seek(first)
+	if key == nil || (!isTooOld(key) && w.repeats.Sequence() <= maxRepeats) {
+		return nil
+	}
+	return errors.Join(w.repeats.Delete(key), w.repeats.SetSequence(w.repeats.Sequence()-1))
 }

@@ -4,6 +4,7 @@ package usage
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
@@ -21,6 +22,7 @@ type Row struct {
 	Key
 	Leases              int
 	GPUHours            float64
+	UnleasedGPUHours    float64 // a part of GPUHours
 	Cost, WholeCardCost float64
 }
 
@@ -40,7 +42,7 @@ type Report struct {
 	rows map[Key]*Row
 }
 
-// Add takes an event of a lease's end, and passes over any other. The newest come first.
+// Add takes an event that says what was held, and passes over any other. The newest come first.
 func (r *Report) Add(event record.Event) {
 	held := event.Held
 	if held == nil || held.From.After(r.To) || event.Time.Before(r.From) {
@@ -61,12 +63,20 @@ func (r *Report) Add(event record.Event) {
 		r.rows[key] = &Row{Key: key}
 	}
 	row := r.rows[key]
-	row.Leases++
+	leased := event.Kind != record.EventUnleasedUsage
+	if leased {
+		row.Leases++
+	}
 	for _, one := range held.Shares {
 		price := r.priceOf(one.Model)
 		row.GPUHours += hours * one.Fraction
 		row.Cost += hours * one.Part * price
-		row.WholeCardCost += hours * price
+		if leased {
+			row.WholeCardCost += hours * price
+		} else {
+			row.WholeCardCost += hours * one.Part * price // it has saved nobody anything
+			row.UnleasedGPUHours += hours * one.Fraction
+		}
 	}
 	if held.Advice != "" && len(r.Advice) < maxAdvice {
 		r.Advice = append(r.Advice, Advice{Key{event.Owner.Name, held.Team, held.Name}, event.Lease, held.Advice})
@@ -86,7 +96,9 @@ func (r *Report) priceOf(model string) float64 {
 
 // Rows returns the rows, largest first.
 func (r *Report) Rows() []*Row {
+	// The last digits depend on the order of adding, and must not move a row from one page to another.
+	rounded := func(row *Row) float64 { return math.Round(row.GPUHours * 1e7) }
 	return slices.SortedFunc(maps.Values(r.rows), func(a, b *Row) int {
-		return cmp.Or(cmp.Compare(b.GPUHours, a.GPUHours), cmp.Compare(a.User, b.User), cmp.Compare(a.Team, b.Team), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(rounded(b), rounded(a)), cmp.Compare(a.User, b.User), cmp.Compare(a.Team, b.Team), cmp.Compare(a.Name, b.Name))
 	})
 }

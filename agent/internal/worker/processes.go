@@ -3,7 +3,6 @@ package worker
 import (
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
@@ -67,34 +66,26 @@ func (w *Worker) identify(pid int) gpu.Process {
 		process.ID = info.ID
 		process.UID = uid
 		process.User = w.users[uid]
-		process.Command = printable(info.Command)
+		process.Command = info.PrintableCommand()
 	}
-	for _, ancestor := range proc.Lineage(pid) {
+	for depth, ancestor := range proc.Lineage(pid) {
 		process.Lineage = append(process.Lineage, ancestor.ID)
 		if process.Key == "" {
-			process.Key = leaseKeys(ancestor.PID)
+			process.Key, process.Container = leaseKeys(ancestor.PID)
+			process.KeyDepth = depth
 		}
 	}
 	return process
 }
 
-// leaseKeys joins the keys in a process's environment. A container has one variable for each of its leases.
-func leaseKeys(pid int) string {
+// leaseKeys joins the keys in a process's environment. A container has one variable for each of its leases, named after it.
+func leaseKeys(pid int) (joined string, container bool) {
 	var keys []string
 	for _, entry := range proc.Environ(pid) {
 		if name, key, _ := strings.Cut(entry, "="); strings.HasPrefix(name, record.KeyVariable) && key != "" {
 			keys = append(keys, key)
+			container = container || name != record.KeyVariable
 		}
 	}
-	return strings.Clone(strings.Join(keys, ","))
-}
-
-// printable makes a name that a process chose for itself safe for terminals, logs and protobuf.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if r == unicode.ReplacementChar || !unicode.IsPrint(r) {
-			return '?'
-		}
-		return r
-	}, text)
+	return strings.Clone(strings.Join(keys, ",")), container
 }

@@ -2,7 +2,11 @@ package worker
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
+	"os"
+	"slices"
+	"time"
 
 	"github.com/fracgpu/fracgpu/agent/internal/order"
 	"github.com/fracgpu/fracgpu/internal/proc"
@@ -24,5 +28,24 @@ func (h Host) Send(signal order.Signal) {
 	slog.Info("signalling a process", "pid", process.PID, "command", process.Command, "signal", signal.Signal.String())
 	if err := process.Signal(signal.Signal); err != nil && !errors.Is(err, proc.ErrGone) {
 		slog.Warn("cannot signal a process", "pid", process.PID, "error", err)
+	}
+}
+
+// Tell puts the notice on each of its processes' terminals once.
+func Tell(notice order.Notice) {
+	var told []os.FileInfo
+	for _, process := range notice.Processes {
+		terminal, err := process.OpenTerminal()
+		if err != nil {
+			continue
+		}
+		info, err := terminal.Stat()
+		if err == nil && !slices.ContainsFunc(told, func(other os.FileInfo) bool { return os.SameFile(info, other) }) {
+			told = append(told, info)
+			// A terminal that is stopped with Ctrl-S must not hold up the signal that follows.
+			_ = terminal.SetWriteDeadline(time.Now().Add(50 * time.Millisecond))
+			_, _ = fmt.Fprintf(terminal, "\r\nfracgpud: %s\r\n", notice.Text)
+		}
+		terminal.Close()
 	}
 }

@@ -92,17 +92,29 @@ func Run(options Options, command []string) (int, error) {
 		return 0, err
 	}
 	defer h.children.endAll()
-	go func() {
-		for range time.Tick(100 * time.Millisecond) {
-			h.FollowCgroups()
-		}
-	}()
+	defer h.followCgroups()()
 	if options.Daemon {
 		if err := h.startDaemon(); err != nil {
 			return 0, err
 		}
 	}
 	return h.runCommand(command, signals)
+}
+
+// followCgroups keeps the cgroups' files current. Once stop has returned, it writes none.
+func (h *host) followCgroups() (stop func()) {
+	stopped := make(chan struct{})
+	go func() {
+		for ticks := time.Tick(100 * time.Millisecond); ; {
+			select {
+			case <-ticks:
+				h.FollowCgroups()
+			case <-stopped:
+				return
+			}
+		}
+	}()
+	return func() { stopped <- struct{}{} }
 }
 
 // makeRoot makes a folder that other users can enter, with a path short enough for the sockets below it.

@@ -63,10 +63,26 @@ func listedIn(cgroup string) (text string, pids []int) {
 	return string(raw), pids
 }
 
-// inCgroup counts descendants too, since the file follows a fork only a moment later.
+// inCgroup goes by the nearest ancestor that is listed, since the files follow a fork only a moment later.
+// A process that has just been moved is still listed in its old cgroup too, which then has more members than its new one.
 func inCgroup(cgroup string, process proc.ID) bool {
-	_, pids := listedIn(cgroup)
-	return slices.ContainsFunc(proc.Lineage(process.PID), func(ancestor proc.Info) bool { return slices.Contains(pids, ancestor.PID) })
+	siblings, _ := os.ReadDir(filepath.Dir(cgroup))
+	listed := map[string][]int{}
+	for _, sibling := range siblings {
+		_, listed[sibling.Name()] = listedIn(filepath.Join(filepath.Dir(cgroup), sibling.Name()))
+	}
+	for _, ancestor := range proc.Lineage(process.PID) {
+		found := ""
+		for name, pids := range listed {
+			if slices.Contains(pids, ancestor.PID) && (found == "" || len(pids) < len(listed[found])) {
+				found = name
+			}
+		}
+		if found != "" {
+			return found == filepath.Base(cgroup)
+		}
+	}
+	return false
 }
 
 // CgroupUseMiB sums what a cgroup's processes hold on the card.

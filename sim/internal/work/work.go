@@ -66,6 +66,9 @@ func Run(job Job) error {
 		return err
 	}
 	fmt.Printf("pid %d holds %d MiB on %s\n", os.Getpid(), job.MemoryMiB, open.Device)
+	if job.Busy > 0 {
+		go launchKernels()
+	}
 	err = hold(job, conns...)
 	if err != nil && job.Stubborn {
 		return errors.Join(err, hold(job))
@@ -122,5 +125,14 @@ func hold(job Job, conns ...*control.Conn) error {
 		return nil
 	case err := <-failed:
 		return err
+	}
+}
+
+// launchKernels uses a few percent of a core. A real program that keeps a GPU busy uses at least that, and mostly a whole core.
+func launchKernels() {
+	for {
+		for began := time.Now(); time.Since(began) < 10*time.Millisecond; {
+		}
+		time.Sleep(190 * time.Millisecond)
 	}
 }

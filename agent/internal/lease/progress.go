@@ -1,0 +1,56 @@
+package lease
+
+import (
+	"time"
+
+	"github.com/fracgpu/fracgpu/internal/proc"
+)
+
+// A program that drives a GPU uses some CPU for that. One that only waits, as a notebook's kernel does, uses next to none.
+const (
+	restingCPUPart  = 0.005 // of one core
+	cpuNoise        = 20 * time.Millisecond
+	longestBaseline = 10 * time.Second // a longer one would hide a short piece of work
+)
+
+// Gauge is what it takes to tell whether a lease's processes stand still.
+type Gauge struct {
+	Lease     string
+	Processes []proc.ID // with their descendants
+	Interval  time.Duration
+}
+
+// progress is what the readings of a Gauge have shown.
+type progress struct {
+	baselineAt time.Time
+	cpu        time.Duration
+	memoryMiB  int
+
+	readAt time.Time
+	still  bool
+}
+
+// GaugeInterval returns how often the lease's processes should be read.
+func (l *Lease) GaugeInterval() time.Duration {
+	return min(max(l.Terms.Idle/10, 500*time.Millisecond), longestBaseline)
+}
+
+// NoteProgress takes a reading of the CPU time that the lease's processes have used, and of their GPU memory.
+func (l *Lease) NoteProgress(now time.Time, cpu time.Duration, memoryMiB int) {
+	p := &l.progress
+	elapsed := now.Sub(p.baselineAt)
+	used := cpu - p.cpu // less than nothing if a process has gone
+	p.readAt = now
+	p.still = !p.baselineAt.IsZero() && memoryMiB == p.memoryMiB && used >= 0 && used <= cpuNoise+time.Duration(restingCPUPart*float64(elapsed))
+	if !p.still || elapsed >= longestBaseline {
+		p.baselineAt = now
+		p.cpu = cpu
+		p.memoryMiB = memoryMiB
+	}
+}
+
+// StandsStill reports whether a recent reading, taken after the given time, has found that the lease's processes do nothing.
+func (l *Lease) StandsStill(now, after time.Time) bool {
+	p := l.progress
+	return p.still && p.readAt.After(after) && now.Sub(p.readAt) < 3*longestBaseline
+}

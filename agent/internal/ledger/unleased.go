@@ -1,0 +1,147 @@
+package ledger
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/fracgpu/fracgpu/agent/internal/card"
+	"github.com/fracgpu/fracgpu/agent/internal/config"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/proc"
+	"github.com/fracgpu/fracgpu/internal/share"
+)
+
+// billingInterval bounds how much of an unleased process's use a restart of the daemon can lose.
+const billingInterval = 10 * time.Minute
+
+// unleasedUse is a process that has been reported for using a card without a lease.
+type unleasedUse struct {
+	process  gpu.Process
+	since    time.Time // up to here it has been billed
+	peakMiB  int
+	predates bool     // it was on the card before this daemon first polled that
+	told     []string // the leases whose owners know of it
+}
+
+// watchUnleased deals with the processes on a card that have no lease, and are not the desktop.
+func (l *Ledger) watchUnleased(c *card.Card, processes []gpu.Process) {
+	before, polledBefore := l.unleased[c]
+	now := map[proc.ID]*unleasedUse{}
+	for _, process := range processes {
+		intruded := c.IntrudedOn(process)
+		use := before[process.ID]
+		if use == nil {
+			use = now[process.ID] // it has several contexts on the card
+		}
+		isNew := use == nil
+		if isNew {
+			if len(intruded) == 0 && (l.config.Policy.Unleased == config.AllowUnleased || process.Graphics) {
+				continue
+			}
+			use = &unleasedUse{process: process, since: l.now, predates: !polledBefore}
+		}
+		l.stopIfForbidden(c, use, intruded)
+		if isNew {
+			l.warnUnleased(c, process)
+		}
+		now[process.ID] = use
+		use.peakMiB = max(use.peakMiB, process.MemoryMiB)
+		l.tellIntruded(c, use, intruded)
+	}
+	for _, id := range slices.SortedFunc(maps.Keys(before), func(a, b proc.ID) int { return cmp.Compare(a.PID, b.PID) }) {
+		if use := before[id]; now[id] == nil || l.now.Sub(use.since) >= billingInterval {
+			l.emit(use.event(c, l.now))
+			use.since = l.now
+		}
+	}
+	l.unleased[c] = now
+}
+
+// stopIfForbidden ends an unleased process that has outlived its lease on a device that another has now, or any if the operator wants that.
+func (l *Ledger) stopIfForbidden(c *card.Card, use *unleasedUse, intruded []*card.Allocation) {
+	process := use.process
+	// Beside soft shares, a job may be running whose lease was lost with a damaged state file.
+	mayHaveLostItsLease := use.predates && len(intruded) > 0 && intruded[0].Isolation.IsSoft()
+	var kind record.EventKind
+	var why string
+	switch {
+	case l.config.HandsOff:
+		return // the key could be from another daemon, which this one is running beside
+	case len(intruded) > 0 && !mayHaveLostItsLease && l.hasKeyOfEndedLease(process):
+		kind = record.EventTrespass
+		why = fmt.Sprintf("its lease has ended, and another has that part of GPU %d now", c.Facts.Index)
+	case l.config.Policy.Unleased == config.EndUnleased && !process.Graphics:
+		kind = record.EventUnleased
+		why = fmt.Sprintf("it uses GPU %d without a lease", c.Facts.Index)
+	default:
+		return
+	}
+	if first := l.stop(process, l.config.Policy.GracePeriod.Duration, false); first {
+		message := fmt.Sprintf("ending %s: %s", describeUnleased(process), why)
+		l.emit(record.Event{Kind: kind, Owner: userOf(process), Message: message})
+		l.tell([]gpu.Process{process}, message+"; "+howToLease)
+	}
+}
+
+func (l *Ledger) hasKeyOfEndedLease(process gpu.Process) bool {
+	for key := range strings.SplitSeq(process.Key, ",") {
+		if key != "" && !slices.ContainsFunc(l.entries, func(e *entry) bool { return e.Key == key }) {
+			return true
+		}
+	}
+	return false
+}
+
+func (l *Ledger) warnUnleased(c *card.Card, process gpu.Process) {
+	_, isBeingStopped := l.nextKill[process.ID]
+	if isBeingStopped || l.config.Policy.Unleased == config.AllowUnleased {
+		return
+	}
+	message := fmt.Sprintf("%s uses GPU %d without a lease", describeUnleased(process), c.Facts.Index)
+	l.emit(record.Event{Kind: record.EventUnleasedWarning, Owner: userOf(process), Message: message})
+	l.tell([]gpu.Process{process}, message+"; "+howToLease)
+}
+
+func (l *Ledger) tellIntruded(c *card.Card, use *unleasedUse, intruded []*card.Allocation) {
+	for _, a := range intruded {
+		e := l.byID[a.Lease.ID]
+		if slices.Contains(use.told, e.ID) {
+			continue
+		}
+		use.told = append(use.told, e.ID)
+		e.Note = fmt.Sprintf("%s has no lease, and has taken %s of GPU %d, which this lease is on",
+			describeUnleased(use.process), share.FormatSize(use.peakMiB), c.Facts.Index)
+		l.emit(e.event(record.EventIntruder, e.Note))
+		l.tellOwner(e, a.Processes, e.Note)
+	}
+}
+
+func describeUnleased(process gpu.Process) string {
+	return fmt.Sprintf("%s (pid %d, user %s)", process.Command, process.PID, process.User)
+}
+
+func userOf(process gpu.Process) record.User {
+	return record.User{UID: process.UID, Name: process.User}
+}
+
+// event bills the process for the part of the card's memory that it had at its peak.
+func (use *unleasedUse) event(c *card.Card, now time.Time) record.Event {
+	part := min(float64(use.peakMiB)/float64(c.Facts.UsableMiB), 1)
+	return record.Event{
+		Time:  now,
+		Kind:  record.EventUnleasedUsage,
+		Owner: userOf(use.process),
+		Message: fmt.Sprintf("%s had up to %s of GPU %d for %s without a lease",
+			describeUnleased(use.process), share.FormatSize(use.peakMiB), c.Facts.Index, share.FormatDuration(now.Sub(use.since))),
+		Held: &record.Holding{
+			Name:   "(unleased)",
+			From:   use.since,
+			Shares: []record.HeldShare{{Model: c.Facts.Model, Fraction: part * c.Facts.Fraction, Part: part}},
+		},
+	}
+}

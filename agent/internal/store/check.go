@@ -1,0 +1,169 @@
+package store
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"os"
+	"runtime/debug"
+	"strconv"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+)
+
+// damageError says that the file does not hold what was written to it.
+type damageError struct{ what string }
+
+func (e damageError) Error() string { return e.what }
+
+// guard turns a panic into an error. bbolt panics, or reads outside its mapping, on many kinds of damage.
+func guard(work func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = damageError{fmt.Sprint(cause)}
+		}
+	}()
+	return work()
+}
+
+// inspect reads the file without writing to it.
+func inspect(path string, withFreelist bool, read func(*bolt.Tx) error) error {
+	info, err := os.Stat(path)
+	if err != nil {
+		return err
+	}
+	if info.Size() == 0 {
+		return errors.New("it is empty")
+	}
+	return guard(func() error {
+		db, err := bolt.Open(path, 0o600, &bolt.Options{ReadOnly: true, Timeout: time.Second, PreLoadFreelist: withFreelist})
+		if err != nil {
+			return err
+		}
+		defer db.Close()
+		return db.View(func(tx *bolt.Tx) error {
+			if tx.Size() > info.Size() {
+				return errors.New("it is cut short")
+			}
+			return read(tx)
+		})
+	})
+}
+
+// readState returns the leases and cards, if they are surely those of the last commit.
+func readState(path string) (state record.State, err error) {
+	err = inspect(path, false, func(tx *bolt.Tx) error {
+		state, err = stateIn(tx)
+		if err != nil {
+			return err
+		}
+		return checkMetaPages(path, tx.DB().Info().PageSize)
+	})
+	return state, err
+}
+
+func stateIn(tx *bolt.Tx) (state record.State, err error) {
+	if err := checkFormat(tx); err != nil {
+		return state, err
+	}
+	state.Leases, err = readAll[record.Lease](tx, leaseBucket)
+	if err != nil {
+		return state, err
+	}
+	state.Cards, err = readAll[record.Card](tx, cardBucket)
+	if err != nil {
+		return state, err
+	}
+	return state, state.Check()
+}
+
+// checkMetaPages verifies the two pages that say where the last commit, and the one before it, begin.
+// If one is damaged, bbolt uses the other without a word, and may so go back by one commit.
+func checkMetaPages(path string, pageSize int) error {
+	// After the page's header come the fields, and then their FNV-1a sum.
+	const headerSize, fieldsSize, sumSize = 16, 56, 8
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	for page := range 2 {
+		meta := make([]byte, fieldsSize+sumSize)
+		if _, err := file.ReadAt(meta, int64(page*pageSize+headerSize)); err != nil {
+			return err
+		}
+		sum := fnv.New64a()
+		sum.Write(meta[:fieldsSize])
+		if sum.Sum64() != binary.NativeEndian.Uint64(meta[fieldsSize:]) {
+			return fmt.Errorf("meta page %d fails its checksum, so the last change may be missing", page)
+		}
+	}
+	return nil
+}
+
+// checkRest reads all that readState does not: the history, and bbolt's own account of its pages.
+func checkRest(path string) error {
+	return inspect(path, true, func(tx *bolt.Tx) error {
+		if tx.Bucket(historyBucket) == nil {
+			return errors.New("it has no history")
+		}
+		for _, bucket := range historyBuckets(tx) {
+			err := bucket.ForEach(func(key, value []byte) error {
+				if bytes.Equal(key, paddingKey) {
+					return nil
+				}
+				return verify(key, value)
+			})
+			if err != nil {
+				return err
+			}
+		}
+		// The check runs beside this goroutine, and must have ended before the file is closed.
+		var first error
+		for err := range tx.Check() {
+			first = cmp.Or(first, err)
+		}
+		return first
+	})
+}
+
+type newerError int
+
+func (e newerError) Error() string {
+	return fmt.Sprintf("has format %d, which is newer than this fracgpud knows (%d)", int(e), format)
+}
+
+func checkFormat(tx *bolt.Tx) error {
+	meta := tx.Bucket(metaBucket)
+	if meta == nil {
+		return errors.New("it has no format number")
+	}
+	found, err := strconv.Atoi(string(meta.Get(formatKey)))
+	if err != nil || found < 1 {
+		return errors.New("it has no format number")
+	} else if found > format {
+		return newerError(found)
+	}
+	return nil
+}
+
+func readAll[Record any](tx *bolt.Tx, name []byte) ([]Record, error) {
+	bucket := tx.Bucket(name)
+	if bucket == nil {
+		return nil, fmt.Errorf("it has no %s", name)
+	}
+	var records []Record
+	err := bucket.ForEach(func(key, value []byte) error {
+		one, err := decode[Record](key, value)
+		records = append(records, one)
+		return err
+	})
+	return records, err
+}

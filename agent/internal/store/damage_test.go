@@ -1,0 +1,186 @@
+package store
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/internal/share"
+)
+
+// used returns the file of a store in which leases have come and gone, and the ids of those that are left.
+func used(t testing.TB) (content []byte, live []string) {
+	dir := t.TempDir()
+	s, _, err := Open(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	now := time.Date(2027, 1, 5, 0, 0, 0, 0, time.UTC)
+	for i := range 40 {
+		now = now.Add(time.Minute)
+		id := fmt.Sprintf("lease%02d", i)
+		var changes record.Changes
+		changes.PutLease(id, &record.Lease{ID: id, Created: now, Spec: record.Spec{Share: share.Share{Cards: 1}}})
+		changes.History = []record.Event{{Time: now, Kind: record.EventGranted, Lease: id, Message: strings.Repeat("x", 300)}}
+		live = append(live, id)
+		if len(live) > 3 {
+			changes.PutLease(live[0], nil)
+			changes.History = append(changes.History, record.Event{Time: now, Kind: record.EventEnded, Lease: live[0]})
+			live = live[1:]
+		}
+		if err := s.Commit(changes); err != nil {
+			t.Fatal(err)
+		}
+	}
+	s.Close()
+	content, err = os.ReadFile(filepath.Join(dir, "state.db"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return content, live
+}
+
+func countHistory(t *testing.T, s *Store) (entries int, err error) {
+	t.Helper()
+	err = s.History(time.Time{}, "", func(record.Event) bool {
+		entries++
+		return true
+	})
+	return entries, err
+}
+
+func TestNoDamagedPageLosesALeaseInSilence(t *testing.T) {
+	whole, live := used(t)
+	size := os.Getpagesize()
+	garbage := rand.NewChaCha8([32]byte{})
+	for _, how := range []string{"zeroes", "garbage", "garbage after its header"} {
+		for page := range len(bytes.TrimRight(whole, "\x00"))/size + 1 {
+			content := bytes.Clone(whole)
+			switch damaged := content[page*size:][:size]; how {
+			case "zeroes":
+				clear(damaged)
+			case "garbage":
+				_, _ = garbage.Read(damaged)
+			default:
+				_, _ = garbage.Read(damaged[16:])
+			}
+			t.Run(fmt.Sprint("page ", page, " ", how), func(t *testing.T) { checkDamaged(t, content, live) })
+		}
+	}
+}
+
+func checkDamaged(t *testing.T, content []byte, live []string) {
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, "state.db"), content, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	var report []string
+	s, state, err := Open(dir)
+	if err != nil {
+		if report, err = Repair(dir); err != nil {
+			t.Fatal(err)
+		}
+		if s, state, err = Open(dir); err != nil {
+			t.Fatal(err)
+		}
+	}
+	defer s.Close()
+	for _, id := range live {
+		kept := slices.ContainsFunc(state.Leases, func(lease record.Lease) bool { return lease.ID == id })
+		if !kept && !strings.Contains(strings.Join(report, "\n"), "lost: lease "+id) {
+			t.Errorf("lease %s is gone, and the report is %q", id, report)
+		}
+	}
+	if len(state.Leases) > len(live) {
+		t.Errorf("leases that had ended are back: %v", state.Leases)
+	}
+	entries, err := countHistory(t, s)
+	if told := len(report) > 0 || len(s.Salvages()) > 0; err != nil || (entries < 77 && !told) {
+		t.Errorf("%d entries are left, and nobody was told: %v", entries, err)
+	}
+}
+
+func TestDamageUnderARunningDaemonIsSalvaged(t *testing.T) {
+	content, _ := used(t)
+	path := filepath.Join(t.TempDir(), "state.db")
+	if err := os.WriteFile(path, content, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	s, _, err := Open(filepath.Dir(path))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.Close()
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	offset := int64(0)
+	for page := range slices.Chunk(content, os.Getpagesize()) {
+		if bytes.Contains(page, []byte(`"lease":"lease15"`)) {
+			_, _ = file.WriteAt(make([]byte, len(page)), offset)
+		}
+		offset += int64(len(page))
+	}
+	if _, err := countHistory(t, s); err == nil || len(s.Salvages()) == 0 {
+		t.Fatalf("the damage went unnoticed: %v", err)
+	}
+	if entries, err := countHistory(t, s); err != nil || entries < 40 {
+		t.Errorf("%d entries were saved: %v", entries, err)
+	}
+	if report := <-s.Salvages(); !strings.Contains(report, "are lost between") {
+		t.Error(report)
+	}
+}
+
+func TestAFloodOfRefusalsIsFolded(t *testing.T) {
+	s, _, err := Open(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer s.Close()
+	now := time.Date(2027, 1, 5, 0, 0, 0, 0, time.UTC)
+	changes := record.Changes{History: []record.Event{{Time: now, Kind: record.EventEnded, Held: &record.Holding{}}}}
+	for i := range 1000 {
+		changes.History = append(changes.History,
+			record.Event{Time: now, Kind: record.EventRefused, Owner: record.User{UID: 1}, Message: "always the same"},
+			record.Event{Time: now, Kind: record.EventRefused, Owner: record.User{UID: 2}, Message: fmt.Sprint("different ", i)})
+	}
+	if err := s.Commit(changes); err != nil {
+		t.Fatal(err)
+	}
+	entries, counts := map[int]int{}, map[int]int{}
+	err = s.History(time.Time{}, "", func(event record.Event) bool {
+		entries[event.Owner.UID]++
+		counts[event.Owner.UID] += max(event.Count, 1)
+		return true
+	})
+	if err != nil || entries[0] != 1 || entries[1] != 1 || entries[2] != maxUnfolded+1 || counts[1] != 1000 || counts[2] != 1000 {
+		t.Errorf("entries %v stand for %v: %v", entries, counts, err)
+	}
+}
+
+func FuzzCarve(f *testing.F) {
+	content, _ := used(f)
+	f.Add(content[2*os.Getpagesize():][:3*os.Getpagesize()])
+	f.Add([]byte(`{"time":{"id":"a"}`))
+	f.Fuzz(func(t *testing.T, content []byte) {
+		for _, found := range carveLeases(content) {
+			if !bytes.Contains(content, found.key) {
+				t.Errorf("the key %q is not in the file", found.key)
+			}
+		}
+		entries := carveHistory(content)
+		if !strings.HasPrefix(entries.describe(), fmt.Sprint(len(entries), " entries")) {
+			t.Error(entries.describe())
+		}
+	})
+}

@@ -1,0 +1,203 @@
+package store
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+)
+
+// Repair replaces a state file whose leases may be damaged with all that can be read of it, and keeps the damaged one.
+// It returns a report, line by line. A file whose leases are whole is left to Open.
+func Repair(dir string) ([]string, error) {
+	s, err := lock(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer s.lock.Close()
+	_, damage := readState(s.path)
+	switch {
+	case errors.Is(damage, fs.ErrNotExist):
+		return []string{s.path + " does not exist, so no lease is known"}, nil
+	case damage == nil:
+		return []string{"the leases in " + s.path + " are whole"}, nil
+	case errors.As(damage, new(newerError)), errors.Is(damage, fs.ErrPermission):
+		return nil, s.explain(damage)
+	}
+	content, err := os.ReadFile(s.path)
+	if err != nil {
+		return nil, err
+	}
+	r := &repair{history: carveHistory(content)}
+	r.say("%s is damaged: %v", s.path, damage)
+	r.readTree(s.path)
+	r.recoverLeases(carveLeases(content))
+	r.recoverCards(carveCards(content))
+	r.reportLeases()
+	kept, err := s.replaceDamaged(r.state, r.history)
+	if err != nil {
+		return nil, fmt.Errorf("%s cannot be rewritten, and was left as it is: %w", s.path, err)
+	}
+	r.say("%s", r.history.describe())
+	r.say("the damaged file is kept as %s", kept)
+	return r.report, nil
+}
+
+// repair is the state as far as it has been pieced together.
+type repair struct {
+	state   record.State
+	history history
+	report  []string
+
+	tree     record.State // what bbolt still reads: the last commit, or the one before
+	treeRead bool
+	open     map[string]record.Event // the grants that the history knows no end of, by lease
+	ended    map[string]time.Time
+}
+
+func (r *repair) say(format string, args ...any) {
+	r.report = append(r.report, fmt.Sprintf(format, args...))
+}
+
+func (r *repair) readTree(path string) {
+	err := inspect(path, false, func(tx *bolt.Tx) (err error) {
+		r.tree, err = stateIn(tx)
+		return err
+	})
+	r.treeRead = err == nil
+	if !r.treeRead {
+		r.tree = record.State{}
+	}
+	r.open = map[string]record.Event{}
+	r.ended = map[string]time.Time{}
+	for _, entry := range r.history {
+		switch event := entry.record; event.Kind {
+		case record.EventGranted:
+			r.open[event.Lease] = event
+		case record.EventEnded:
+			delete(r.open, event.Lease)
+			r.ended[event.Lease] = event.Time
+		}
+	}
+}
+
+// recoverLeases keeps the latest version of each lease that is not known to have ended.
+func (r *repair) recoverLeases(found []carved[record.Lease]) {
+	latest := map[string]record.Lease{}
+	for _, lease := range r.tree.Leases {
+		latest[lease.ID] = lease
+	}
+	for _, version := range found {
+		lease := version.record
+		known, isKnown := latest[lease.ID]
+		_, isOpen := r.open[lease.ID]
+		// A lease that a readable tree lacks was deleted, unless it was granted in the commit that is missing.
+		if (isKnown && isLater(lease, known)) || (!isKnown && (isOpen || !r.treeRead)) {
+			latest[lease.ID] = lease
+		}
+	}
+	newestFirst := slices.SortedFunc(maps.Values(latest), func(a, b record.Lease) int { return b.Created.Compare(a.Created) })
+	for _, lease := range newestFirst {
+		hasEnded := !r.ended[lease.ID].Before(lease.Created)
+		// One whose device was given to a later lease has ended too, though the history has lost that.
+		wasSucceeded := slices.ContainsFunc(r.state.Leases, func(later record.Lease) bool { return excludeEachOther(lease, later) })
+		if !hasEnded && !wasSucceeded {
+			r.state.Leases = append(r.state.Leases, lease)
+		}
+	}
+}
+
+// isLater guesses which of two versions of a lease was written last. A version has no date, so a renewal for a shorter time is missed.
+func isLater(a, b record.Lease) bool {
+	if !a.End.At.Equal(b.End.At) {
+		return a.End.At.After(b.End.At)
+	}
+	if a.Holder.Attached != b.Holder.Attached {
+		return a.Holder.Attached
+	}
+	return a.Expires.After(b.Expires)
+}
+
+func excludeEachOther(a, b record.Lease) bool {
+	for _, x := range a.Allocations {
+		for _, y := range b.Allocations {
+			if x.Card == "" || x.Card != y.Card {
+				continue
+			}
+			needDifferentModes := (x.Instance == 0) != (y.Instance == 0)
+			canShare := x.Isolation.IsSoft() && x.Isolation == y.Isolation
+			if needDifferentModes || (x.Device == y.Device && !canShare) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// recoverCards keeps the version of each card that has most of the leases' instances, and of those the one that has made most.
+func (r *repair) recoverCards(found []carved[record.Card]) {
+	best := map[string]record.Card{}
+	for _, card := range r.tree.Cards {
+		best[card.UUID] = card
+	}
+	for _, version := range found {
+		card := version.record
+		known, isKnown := best[card.UUID]
+		if !isKnown || cmp.Or(cmp.Compare(r.countBacked(card), r.countBacked(known)), cmp.Compare(card.LastSerial, known.LastSerial)) > 0 {
+			best[card.UUID] = card
+		}
+	}
+	r.state.Cards = slices.Collect(maps.Values(best))
+	for _, lease := range r.state.Leases {
+		for i := range lease.Allocations {
+			if a := &lease.Allocations[i]; a.Instance != 0 && !backs(best[a.Card], *a) {
+				r.say("lease %s has lost the record of its instance, and will get another", lease.ID)
+				a.Unplace()
+			}
+		}
+	}
+}
+
+func (r *repair) countBacked(card record.Card) int {
+	count := 0
+	for _, lease := range r.state.Leases {
+		for _, a := range lease.Allocations {
+			if backs(card, a) {
+				count++
+			}
+		}
+	}
+	return count
+}
+
+// backs reports whether the card's record has the allocation's instance.
+func backs(card record.Card, a record.Allocation) bool {
+	in := card.Instances.Find(a.Instance)
+	return card.UUID == a.Card && in != nil && a.ComputeIndex < len(in.Computes) && in.Computes[a.ComputeIndex].UUID == a.Device
+}
+
+func (r *repair) reportLeases() {
+	for _, lease := range r.state.Leases {
+		r.say("saved: lease %s of %s, %s", lease.ID, lease.Owner.Name, lease.Spec.Share.Describe())
+		delete(r.open, lease.ID)
+	}
+	for _, id := range slices.Sorted(maps.Keys(r.open)) {
+		// If the tree could be read, a lease that it lacks has ended, and only the entry for that is lost.
+		if grant := r.open[id]; !r.treeRead {
+			r.say("lost: lease %s of %s, %s; its work runs on, without a lease", id, grant.Owner.Name, grant.Message)
+		}
+	}
+	if r.treeRead {
+		r.say("the last change to a lease or a card may be lost, such as a renewal or a drain")
+	} else {
+		r.say("these are the latest versions that were found; check `fracgpuctl leases` and drained cards, and `status` for work whose lease is lost without a trace")
+	}
+}
