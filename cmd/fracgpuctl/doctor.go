@@ -125,7 +125,7 @@ func (d doctor) examine() []finding {
 		f.Check = check.name
 		findings = append(findings, f)
 	}
-	for _, w := range d.status.GetWarnings() {
+	for _, w := range slices.Concat(d.status.GetWarnings(), d.status.GetAdvice()) {
 		f := warning(w.GetMessage(), cmp.Or(remedies[w.GetCode()], "see `fracgpuctl status`, and the daemon's log: `journalctl -u fracgpud`"))
 		f.Check = w.GetCode()
 		if slices.Contains(failureCodes, w.GetCode()) {
@@ -149,5 +149,10 @@ var remedies = map[string]string{
 	"metrics_unavailable": "stop what has the port, such as dcgm-exporter, or choose another with --metrics-listen",
 	"fields_unavailable":  "remove those fields from the counters file, or keep dcgm-exporter on another port for them",
 	"layout_pending":      "release the leases on that card, or wait for them to end",
+	"name_unknown":        "mend its spelling in the configuration, or create it; `getent group NAME` shows whether the host knows it",
+	"price_unused":        "name the model as `fracgpuctl status` shows it, or a word of that",
+	"class_open":          "give each of them `groups: [...]` under policy.classes",
+	"state_damaged":       "check the disk; the warning goes with the next restart, and the kept file can be deleted",
+	"cdi_unavailable":     "free some space in /run/cdi, or let fracgpud write there",
 	"storage_error":       "free some space in the state folder's file system",
 }

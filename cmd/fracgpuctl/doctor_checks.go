@@ -38,7 +38,11 @@ func (d doctor) checkConfiguration() finding {
 		if err != nil {
 			return failure(text, remedies["config_refused"])
 		}
-		return fine(text)
+		verdict, warnings, warned := strings.Cut(text, "\nwarning: ")
+		if warned && d.status == nil { // a daemon that answers has the same among its own warnings
+			return warning(strings.ReplaceAll(warnings, "\nwarning: ", "; "), "mend those names in the configuration")
+		}
+		return fine(verdict)
 	}
 	return skipped("fracgpud is not on PATH")
 }

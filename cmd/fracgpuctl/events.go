@@ -42,6 +42,10 @@ func (a *app) showEvent(event *fracgpuv1.Event) (err error) {
 }
 
 func describeEvent(event *fracgpuv1.Event) string {
+	message := strings.ReplaceAll(event.GetMessage(), "\n", "; ")
+	if event.GetCount() > 1 {
+		message += fmt.Sprintf(" (%d times)", event.GetCount())
+	}
 	return fmt.Sprintf("%s  %-10s %-6s  %s  %s", event.GetTime().AsTime().Local().Format("Jan _2 15:04:05"), event.GetKind(),
-		orDash(event.GetLeaseId()), orDash(event.GetOwner()), strings.ReplaceAll(event.GetMessage(), "\n", "; "))
+		orDash(event.GetLeaseId()), orDash(event.GetOwner()), message)
 }

@@ -9,10 +9,12 @@ import (
 	"os/signal"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
@@ -20,6 +22,7 @@ import (
 
 	"github.com/fracgpu/fracgpu/api"
 	"github.com/fracgpu/fracgpu/internal/hostpath"
+	"github.com/fracgpu/fracgpu/internal/signals"
 	"github.com/fracgpu/fracgpu/internal/version"
 )
 
@@ -42,12 +45,60 @@ type app struct {
 }
 
 func main() {
+	if os.Args[0] == signals.WitnessName {
+		signals.Witness()
+		return
+	}
+	signals.KeepIgnored()
 	a := &app{}
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	ctx, interruption := untilInterrupted()
 	command, err := a.rootCommand().ExecuteContextC(ctx)
 	a.runs = command.Annotations[runsAnnotation] != ""
-	stop()
-	os.Exit(a.report(err))
+	// A run that is interrupted before it has started its command ends as that would have.
+	if s := interruption(); a.runs && s != 0 && err != nil && !errors.As(err, new(exitError)) {
+		err = killedBy(s)
+	}
+	status := a.report(err)
+	if status != 0 && printsForEval(command) {
+		fmt.Printf("(exit %d)\n", status) // eval has the status of what it runs, and would take no output for success
+	}
+	if exit := (exitError{}); errors.As(err, &exit) && exit.signal != 0 {
+		signals.Die(exit.signal)
+	}
+	os.Exit(status)
+}
+
+// untilInterrupted returns a context that ends at SIGINT or SIGTERM, and a function that says which has come, if any.
+func untilInterrupted() (context.Context, func() syscall.Signal) {
+	ctx, cancel := context.WithCancel(context.Background())
+	received := make(chan os.Signal, 1)
+	for _, s := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM} {
+		if !signals.WasIgnored(s) {
+			signal.Notify(received, s)
+		}
+	}
+	var first atomic.Int64
+	go func() {
+		first.Store(int64((<-received).(syscall.Signal)))
+		cancel()
+	}()
+	return ctx, func() syscall.Signal { return syscall.Signal(first.Load()) }
+}
+
+// printsForEval reports whether the output is meant for a shell to run. It reads the arguments itself, as they may be what has failed.
+func printsForEval(command *cobra.Command) bool {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.ParseErrorsAllowlist.UnknownFlags = true
+	output := flags.StringP("output", "o", "text", "")
+	_ = flags.Parse(os.Args[1:])
+	switch format := strings.ToLower(*output); command.Name() {
+	case "lease":
+		return format == "env" && !onTerminal(os.Stdout)
+	case "env":
+		return format != "json" && !onTerminal(os.Stdout)
+	default:
+		return false
+	}
 }
 
 func (a *app) rootCommand() *cobra.Command {
@@ -98,9 +149,20 @@ func (a *app) connect() (err error) {
 type exitError struct {
 	status int
 	cause  error
+	signal syscall.Signal // this process dies by it, which a shell shows as the status
 }
 
 func (e exitError) Error() string { return fmt.Sprint(e.cause) }
+
+func killedBy(s syscall.Signal) exitError { return exitError{status: 128 + int(s), signal: s} }
+
+// endingAs returns the end that a process has had, for this one.
+func endingAs(ended syscall.WaitStatus) exitError {
+	if ended.Signaled() {
+		return killedBy(ended.Signal())
+	}
+	return exitError{status: ended.ExitStatus()}
+}
 
 // report prints an error and returns the exit status for it.
 func (a *app) report(err error) int {

@@ -82,7 +82,7 @@ func (a *app) requestFlags(command *cobra.Command, request *fracgpuv1.CreateLeas
 	flags.Var(durationFlag{&request.Idle}, "idle", "give the lease back once it has been idle for so long")
 	flags.Var(waitFlag{request}, "wait", "queue for room; --wait=10m gives up after so long")
 	flags.Lookup("wait").NoOptDefVal = forever
-	flags.StringVar(&request.Class, "class", "", "notebook, batch (the default), production or sensitive")
+	flags.StringVar(&request.Class, "class", "", "such as notebook, batch, production or sensitive (default: the host's default_class)")
 	flags.StringVar(&request.Team, "team", "", "which of your teams it counts against")
 	completeFlag(command, "class", "notebook", "batch", "production", "sensitive")
 	flags.StringVar(&request.Name, "name", "", "a label for people")

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"os/signal"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+	"github.com/fracgpu/fracgpu/internal/signals"
 )
 
 const runsAnnotation = "runs"
@@ -88,28 +88,29 @@ func (a *app) replicaCommand() *cobra.Command {
 	}
 }
 
-// runReplicas starts all copies or none, and exits with the status of the first that failed.
+// runReplicas starts all copies or none, and ends as the first that failed.
 func (a *app) runReplicas(leases []*fracgpuv1.Lease, argv []string) error {
-	signals := make(chan os.Signal, 8)
-	signal.Notify(signals, relayed...)
+	relay := signals.NewRelay()
+	defer relay.StopWitness()
 	supervisors, err := a.startSupervisors(leases, argv)
-	go func() {
-		for received := range signals {
-			for _, supervisor := range supervisors {
-				relay(received.(syscall.Signal), func(s syscall.Signal) { _ = supervisor.Process.Signal(s) })
-			}
+	relay.Forward(func(s syscall.Signal) {
+		for _, supervisor := range supervisors {
+			_ = supervisor.Process.Signal(s)
 		}
-	}()
-	status := 0
+	})
+	var first exitError
 	for _, supervisor := range supervisors {
-		if _ = supervisor.Wait(); status == 0 {
-			status = exitStatusOf(supervisor.ProcessState)
+		_ = supervisor.Wait()
+		ended := endingAs(supervisor.ProcessState.Sys().(syscall.WaitStatus))
+		// Ctrl-C must stop a loop of runs, even if a replica had failed before it.
+		if first.status == 0 || ended.signal == syscall.SIGINT {
+			first = ended
 		}
 	}
-	if err != nil {
+	if err != nil && first.signal == 0 {
 		return err
 	}
-	return exitError{status: status}
+	return first
 }
 
 func (a *app) startSupervisors(leases []*fracgpuv1.Lease, argv []string) (supervisors []*exec.Cmd, err error) {

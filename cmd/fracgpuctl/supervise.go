@@ -6,84 +6,71 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"os/signal"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
-	"google.golang.org/grpc"
 
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
-	"github.com/fracgpu/fracgpu/internal/proc"
+	"github.com/fracgpu/fracgpu/internal/signals"
 )
 
-var relayed = []os.Signal{syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGUSR2}
-
-// relay passes a signal on, unless the terminal has sent it to the whole foreground group already.
-func relay(received syscall.Signal, send func(syscall.Signal)) {
-	if received == syscall.SIGINT || received == syscall.SIGQUIT {
-		if terminal, err := os.Open("/dev/tty"); err == nil {
-			defer terminal.Close()
-			if group, err := unix.IoctlGetInt(int(terminal.Fd()), unix.TIOCGPGRP); err == nil && group == syscall.Getpgrp() {
-				return
-			}
-		}
-	}
-	send(received)
-}
-
-func exitStatusOf(state *os.ProcessState) int {
-	return proc.ExitStatus(state.Sys().(syscall.WaitStatus))
-}
-
-// supervise attaches this process to a lease, runs the command once mayStart allows, and returns its status as an exitError.
+// supervise attaches this process to a lease, runs the command once mayStart allows, and returns how it ended as an exitError.
 // Nothing depends on it staying alive: the daemon follows the command's processes itself.
 func (a *app) supervise(id string, argv []string, mayStart func() error) error {
-	signals := make(chan os.Signal, 8)
-	// A signal that the caller ignores, as under nohup, must stay ignored for the command.
-	signal.Notify(signals, slices.DeleteFunc(slices.Clone(relayed), signal.Ignored)...)
+	relay := signals.NewRelay()
+	defer relay.StopWitness()
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // orphans stay descendants
+	ctx, stopTelling := context.WithCancel(context.Background())
+	defer stopTelling()
+	teller := &teller{id: id}
+	giveBack := func() {
+		relay.StopWitness()
+		stopTelling()
+		a.finish(id, teller)
+	}
 
 	lease, err := a.attach(id, restartPatience)
 	if err == nil {
 		err = mayStart()
 	}
-	ctx, stopTelling := context.WithCancel(context.Background())
-	defer stopTelling()
-	teller := &teller{id: id}
-	var command *exec.Cmd
-	if err == nil {
-		teller.follow(ctx, a)
-		command = exec.Command(argv[0], argv[1:]...)
-		command.Stdin, command.Stdout, command.Stderr, command.Env = os.Stdin, os.Stdout, os.Stderr, environment(lease)
-		err = command.Start()
-	}
 	if err != nil {
-		stopTelling()
-		a.finish(id, teller)
+		giveBack() // the daemon refuses that if the lease is another command's
 		return err
 	}
-	go func() {
-		for received := range signals {
-			relay(received.(syscall.Signal), func(s syscall.Signal) { _ = command.Process.Signal(s) })
-		}
-	}()
-
-	status, childrenLeft := reapUntil(command.Process.Pid)
-	if childrenLeft {
-		if _, err := a.attach(id, time.Second); err == nil {
-			fmt.Fprintf(os.Stderr, "fracgpuctl: lease %s stays until the command's children have exited\n", id)
-			return exitError{status: status}
-		} else if current, err := a.getLease(ctx, id); err != nil || current.GetEndReason() == "" {
-			return exitError{status: status}
-		}
+	teller.follow(ctx, a)
+	if s := relay.Interrupted(); s != 0 {
+		giveBack()
+		return killedBy(s)
 	}
-	stopTelling()
-	a.finish(id, teller)
-	return exitError{status: status}
+	command := exec.Command(argv[0], argv[1:]...)
+	command.Stdin = os.Stdin
+	command.Stdout = os.Stdout
+	command.Stderr = os.Stderr
+	command.Env = environment(lease)
+	if err := command.Start(); err != nil {
+		giveBack()
+		return err
+	}
+	relay.Forward(func(s syscall.Signal) { _ = command.Process.Signal(s) })
+	ended := endingAs(reapUntil(command.Process.Pid))
+	relay.StopWitness()
+	if !hasChildren() || !a.leaveToChildren(ctx, id) {
+		giveBack()
+	}
+	return ended
+}
+
+// leaveToChildren has the daemon note the command's orphans, and reports whether the lease goes on for them.
+func (a *app) leaveToChildren(ctx context.Context, id string) bool {
+	if _, err := a.attach(id, time.Second); err == nil {
+		fmt.Fprintf(os.Stderr, "fracgpuctl: lease %s stays until the command's children have exited\n", id)
+		return true
+	}
+	current, err := a.getLease(ctx, id)
+	return err != nil || current.GetEndReason() == ""
 }
 
 func (a *app) attach(id string, patience time.Duration) (*fracgpuv1.Lease, error) {
@@ -111,16 +98,23 @@ func environment(lease *fracgpuv1.Lease) []string {
 	return env
 }
 
-// reapUntil reaps children until that one has exited.
-func reapUntil(pid int) (status int, childrenLeft bool) {
-	for options := 0; ; {
+// reapUntil reaps children until that one has exited, and returns how it did.
+func reapUntil(pid int) syscall.WaitStatus {
+	for {
 		var ended syscall.WaitStatus
-		switch reaped, err := syscall.Wait4(-1, &ended, options, nil); {
-		case errors.Is(err, syscall.EINTR):
-		case err != nil || reaped == 0:
-			return status, err == nil
-		case reaped == pid:
-			status, options = proc.ExitStatus(ended), syscall.WNOHANG
+		reaped, err := syscall.Wait4(-1, &ended, 0, nil)
+		if reaped == pid || (err != nil && !errors.Is(err, syscall.EINTR)) {
+			return ended
+		}
+	}
+}
+
+// hasChildren reaps the children that have exited, and reports whether any is left.
+func hasChildren() bool {
+	for {
+		reaped, err := syscall.Wait4(-1, nil, syscall.WNOHANG, nil)
+		if reaped <= 0 && !errors.Is(err, syscall.EINTR) {
+			return err == nil
 		}
 	}
 }
@@ -132,58 +126,10 @@ func (a *app) finish(id string, t *teller) {
 	defer cancel()
 	released, err := a.client.ReleaseLease(ctx, &fracgpuv1.ReleaseLeaseRequest{Id: id, Finished: true})
 	if lease := released.GetLease(); err == nil {
-		if t.tell(lease.GetNote()); lease.GetEndReason() != "finished" {
+		t.tell(lease.GetNote())
+		if lease.GetEndReason() != "finished" {
 			t.tell(lease.GetDetail())
 		}
 		a.awaitEnd(ctx, lease)
-	}
-}
-
-// teller puts the lease's events on the terminal.
-type teller struct {
-	id    string
-	mutex sync.Mutex
-	told  []string
-}
-
-func (t *teller) tell(message string) {
-	t.mutex.Lock()
-	defer t.mutex.Unlock()
-	if message != "" && !slices.Contains(t.told, message) {
-		t.told = append(t.told, message)
-		fmt.Fprintf(os.Stderr, "fracgpuctl: lease %s: %s\n", t.id, message)
-	}
-}
-
-// follow tells events until ctx ends, across restarts of the daemon. It returns once the first subscription stands.
-func (t *teller) follow(ctx context.Context, a *app) {
-	subscribed := make(chan struct{})
-	go func() {
-		for announce := sync.OnceFunc(func() { close(subscribed) }); ctx.Err() == nil; time.Sleep(200 * time.Millisecond) {
-			stream, err := a.client.WatchEvents(ctx, &fracgpuv1.WatchEventsRequest{LeaseId: t.id}, grpc.WaitForReady(true))
-			if err == nil {
-				_, err = stream.Header()
-			}
-			for announce(); err == nil; {
-				var received *fracgpuv1.WatchEventsResponse
-				if received, err = stream.Recv(); err == nil && ctx.Err() == nil {
-					t.forget(received.GetEvent())
-					t.tell(received.GetEvent().GetMessage())
-				}
-			}
-		}
-	}()
-	select {
-	case <-subscribed:
-	case <-time.After(time.Second):
-	}
-}
-
-// forget lets a message be told again when it is about something new: only the ends of a lease repeat themselves.
-func (t *teller) forget(event *fracgpuv1.Event) {
-	t.mutex.Lock()
-	defer t.mutex.Unlock()
-	if event.GetKind() != "ended" {
-		t.told = slices.DeleteFunc(t.told, func(message string) bool { return message == event.GetMessage() })
 	}
 }

@@ -42,7 +42,7 @@ func (a *app) usageCommand() *cobra.Command {
 		Use: "usage", Short: "Show GPU-hours, their cost, and advice on sizes", Args: cobra.NoArgs,
 		Example: "  fracgpuctl usage --since 2027-01-01 --by team -o csv",
 		RunE: a.action(func(ctx context.Context, _ []string) error {
-			report, err := a.client.GetUsage(ctx, request)
+			report, err := a.getUsage(ctx, request)
 			if err != nil {
 				return err
 			}
@@ -58,6 +58,22 @@ func (a *app) usageCommand() *cobra.Command {
 	command.Flags().Var(timeFlag{&request.Until}, "until", "its end (default: now)")
 	command.Flags().StringSliceVar(&request.By, "by", nil, "any of user, team and name (default: all three)")
 	return command
+}
+
+// getUsage joins all pages of the report.
+func (a *app) getUsage(ctx context.Context, request *fracgpuv1.GetUsageRequest) (*fracgpuv1.GetUsageResponse, error) {
+	request.PageSize = 5000 // rows of the longest names make under 4 MiB
+	report, err := a.client.GetUsage(ctx, request)
+	for err == nil && report.GetNextPageToken() != "" {
+		request.Since = report.GetSince()
+		request.Until = report.GetUntil()
+		request.PageToken = report.GetNextPageToken()
+		var page *fracgpuv1.GetUsageResponse
+		page, err = a.client.GetUsage(ctx, request)
+		report.Rows = append(report.Rows, page.GetRows()...)
+		report.NextPageToken = page.GetNextPageToken()
+	}
+	return report, err
 }
 
 // inert keeps a spreadsheet from taking text for a formula.
