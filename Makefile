@@ -39,7 +39,7 @@ hardware-check:
 	VERSION=$(VERSION) packaging/scripts/build-portable.sh "$$(go env GOARCH)" dist/hardware-check fracgpud fracgpuctl fracgpu-check
 
 soak:
-	FRACGPU_SOAK=1 go test -count=1 -timeout 2h -v -run 'TestKillsUnderFaults|TestNothingGrows' ./e2e
+	FRACGPU_SOAK=1 go test -count=1 -timeout 4h -v -run 'TestKillsUnderFaults|TestNothingGrows' ./e2e
 
 test-vm:
 	$(MAKE) package ARCHES=amd64

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -22,7 +23,7 @@ import (
 //
 //	host FLAGS               boot a simulated host; the rest of the script runs on it
 //	need root|PROGRAM        skip without it, except in CI
-//	exits N CMD...           run CMD, which must exit with N
+//	exits N CMD...           run CMD, which must exit with N, as a shell shows it
 //	is PATH REGEXP           the JSON on stdout has that value at PATH, such as devices.0.gpu or leases.len
 //	save VAR PATH            put such a value into a variable
 //	await PATH REGEXP CMD... run CMD until its JSON has that value; the PATH "-" is all of its output
@@ -71,6 +72,9 @@ var scriptCommands = map[string]func(*testscript.TestScript, bool, []string){
 		var exit *exec.ExitError
 		if errors.As(err, &exit) {
 			status, err = exit.ExitCode(), nil
+			if ended := exit.Sys().(syscall.WaitStatus); ended.Signaled() {
+				status = 128 + int(ended.Signal())
+			}
 		}
 		if ts.Check(err); strconv.Itoa(status) != args[0] {
 			ts.Fatalf("exit status %d", status)

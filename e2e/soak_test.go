@@ -3,11 +3,10 @@ package e2e
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	randv2 "math/rand/v2"
 	"os"
-	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -15,10 +14,10 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/fracgpu/fracgpu/api"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
 )
 
@@ -48,7 +47,7 @@ func persist(call func() error) error {
 // churn takes a lease, checks that it is its alone and that it stays, and gives it back.
 func (h *testHost) churn(random *randv2.Rand, holders *sync.Map) (granted bool) {
 	ctx, shares := context.Background(), []string{"1g.10gb", "2g.20gb", "3g.40gb", "1c.3g.40gb", "whole", "0.6"}
-	request := &fracgpuv1.CreateLeaseRequest{Share: shares[random.IntN(len(shares))], RequestId: rand.Text()}
+	request := &fracgpuv1.CreateLeaseRequest{Share: shares[random.IntN(len(shares))], RequestId: rand.Text(), Model: "A100"}
 	var lease *fracgpuv1.Lease
 	if persist(func() error {
 		response, err := h.CreateLease(ctx, request)
@@ -76,6 +75,12 @@ func (h *testHost) churn(random *randv2.Rand, holders *sync.Map) (granted bool) 
 		h.t.Errorf("lease %s is lost: %v", lease.GetId(), err)
 	}
 	holders.Delete(uuid)
+	if _, err := h.ReleaseLease(ctx, &fracgpuv1.ReleaseLeaseRequest{Id: lease.GetId()}); api.Reason(err) == "STORAGE_ERROR" {
+		found, _ := h.GetLease(ctx, &fracgpuv1.GetLeaseRequest{Key: &fracgpuv1.GetLeaseRequest_Id{Id: lease.GetId()}})
+		if found.GetLease().GetEndReason() != "" {
+			h.t.Errorf("the release of lease %s failed, and took effect", lease.GetId())
+		}
+	}
 	_ = persist(func() error {
 		_, err := h.ReleaseLease(ctx, &fracgpuv1.ReleaseLeaseRequest{Id: lease.GetId()})
 		return err
@@ -83,24 +88,54 @@ func (h *testHost) churn(random *randv2.Rand, holders *sync.Map) (granted bool) 
 	return true
 }
 
-func TestKillsUnderFaults(t *testing.T) {
-	t.Parallel()
-	h := startHost(t, "--gpus", "3xA100-80GB,1xL4", "--config", "testdata/soak.yaml")
+// startLastingJobs starts work that must outlive the soak: two runs, a run in a run, and two bystanders that have no lease.
+func (h *testHost) startLastingJobs() (processes func() string) {
 	h.background("fracgpuctl", "run", "1g.10gb", "--gpu", "0", "--", "fracgpu-sim", "work")
-	h.background("fracgpuctl", "run", "12GiB", "--gpu", "3", "--", "fracgpu-sim", "work", "--busy", "50")
-	jobs := func() string { return fmt.Sprint(h.hardware().GPUs[0].Processes, h.hardware().GPUs[3].Processes) }
-	eventually(t, func() error {
-		if strings.Contains(jobs(), "[]") {
-			return fmt.Errorf("the jobs have not started")
+	h.background("fracgpuctl", "run", "12GiB", "--gpu", "3", "--", "fracgpu-sim", "work", "--busy", "1")
+	h.background("fracgpuctl", "run", "1GiB", "--gpu", "4", "--", "fracgpuctl", "run", "4GiB", "--gpu", "4", "--", "fracgpu-sim", "work", "--memory", "3GiB", "--busy", "1")
+	eventually(h.t, func() error {
+		if leases := h.leases(); len(leases) != 4 {
+			return fmt.Errorf("the runs have %v", leases)
 		}
 		return nil
 	})
+	for range 2 {
+		h.background("env", "CUDA_VISIBLE_DEVICES="+h.hardware().GPUs[4].UUID, "fracgpu-sim", "work", "--memory", "2GiB", "--busy", "1")
+	}
+	eventually(h.t, func() error {
+		if cards := h.hardware().GPUs; len(cards[0].Processes)+len(cards[3].Processes)+len(cards[4].Processes) != 5 {
+			return errors.New("the jobs have not started")
+		}
+		return nil
+	})
+	return func() string {
+		cards := h.hardware().GPUs
+		return fmt.Sprint(cards[0].Processes, cards[3].Processes, cards[4].Processes)
+	}
+}
+
+// nestRuns runs a job beside the bystanders that is too large for its outer lease. It may fail to start, but must not be ended.
+func (h *testHost) nestRuns() (ran bool) {
+	command := h.command("fracgpuctl", "run", "1GiB", "--gpu", "4", "--", "fracgpuctl", "run", "4GiB", "--gpu", "4", "--",
+		"fracgpu-sim", "work", "--memory", "3GiB", "--for", "1s")
+	said, err := command.CombinedOutput()
+	if err != nil && command.ProcessState.ExitCode() != 125 {
+		h.t.Errorf("a nested run ended with %v: %s", err, said)
+	}
+	time.Sleep(200 * time.Millisecond)
+	return err == nil
+}
+
+func TestKillsUnderFaults(t *testing.T) {
+	t.Parallel()
+	h := startHost(t, "--gpus", "3xA100-80GB,2xL4", "--config", "testdata/soak.yaml")
+	jobs := h.startLastingJobs()
 	before := jobs()
 
 	var clients sync.WaitGroup
 	var holders sync.Map
 	var done atomic.Bool
-	var grants atomic.Int64
+	var grants, nested atomic.Int64
 	for seed := range uint64(6) {
 		clients.Go(func() {
 			for random := randv2.New(randv2.NewPCG(seed, 1)); !done.Load(); {
@@ -110,80 +145,32 @@ func TestKillsUnderFaults(t *testing.T) {
 			}
 		})
 	}
-	random, kills := randv2.New(randv2.NewPCG(7, 7)), scale(15, 1000)
-	failing := []string{"nvmlDeviceCreateGpuInstanceWithPlacement", "nvmlGpuInstanceCreateComputeInstance", "nvmlGpuInstanceDestroy", "nvmlDeviceSetMigMode", "nvmlDeviceGetGpuInstances"}
-	for range kills {
-		card := strconv.Itoa(random.IntN(3))
-		switch random.IntN(8) {
-		case 0, 1:
-			h.run("fracgpu-sim", "inject", "error", failing[random.IntN(len(failing))], card)
-		case 2:
-			h.run("fracgpu-sim", "inject", "hang", card)
-		case 3:
-			h.run("fracgpu-sim", "inject", "mps-kill", card)
-		case 4: // no file can be written, as on a full disk
-			_ = unix.Prlimit(h.daemonPID(), unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: 0, Max: unix.RLIM_INFINITY}, nil)
+	clients.Go(func() {
+		for !done.Load() {
+			if h.nestRuns() {
+				nested.Add(1)
+			}
 		}
-		time.Sleep(time.Duration(random.IntN(150)) * time.Millisecond)
-		h.run("sh", "-c", "fracgpu-sim inject kill-daemon && fracgpu-sim inject clear && fracgpu-sim inject restart-daemon")
+	})
+	faults := &faults{testHost: h, random: randv2.New(randv2.NewPCG(7, 7)), counts: map[string]int{}}
+	kills := 0
+	for ; kills < scale(25, 10_000) && !t.Failed(); kills++ {
+		faults.injectAndKill()
 	}
 	done.Store(true)
 	clients.Wait()
-	t.Logf("%d kills, %d leases", kills, grants.Load())
-	if after := jobs(); after != before || grants.Load() == 0 {
-		t.Errorf("the jobs were %s and are %s, after %d leases", before, after, grants.Load())
-	}
+	t.Logf("%d kills, %d leases, %d nested runs, %v", kills, grants.Load(), nested.Load(), faults.counts)
 	eventually(t, func() error {
+		if after := jobs(); after != before || grants.Load() == 0 {
+			return fmt.Errorf("the jobs were %s and are %s, after %d leases", before, after, grants.Load())
+		}
 		instances := 0
 		for _, card := range h.hardware().GPUs {
 			instances += len(card.Instances)
 		}
-		if leases := h.leases(); len(leases) != 2 || instances != 1 {
+		if leases := h.leases(); len(leases) != 4 || instances != 1 {
 			return fmt.Errorf("%d instances and these leases are left: %v", instances, leases)
 		}
 		return nil
 	})
-}
-
-func TestNothingGrows(t *testing.T) {
-	t.Parallel()
-	h := startHost(t, "--gpus", "2xA100-80GB", "--config", "testdata/forgetful.yaml")
-	round := func(leases int) map[string]float64 {
-		var clients sync.WaitGroup
-		for range 8 {
-			clients.Go(func() {
-				for range leases / 8 {
-					lease, err := h.lease("1g.10gb")
-					if err == nil {
-						_, err = h.ReleaseLease(t.Context(), &fracgpuv1.ReleaseLeaseRequest{Id: lease.GetId()})
-					}
-					if err != nil {
-						t.Error(err)
-						return
-					}
-				}
-			})
-		}
-		clients.Wait()
-		time.Sleep(time.Second)
-		scrape, err := h.metrics()
-		if err != nil {
-			t.Fatal(err)
-		}
-		figures := map[string]float64{}
-		for _, found := range regexp.MustCompile(`(?m)^(go_goroutines|process_open_fds|go_memstats_next_gc_bytes) (\S+)`).FindAllStringSubmatch(scrape, -1) {
-			figures[found[1]], _ = strconv.ParseFloat(found[2], 64)
-		}
-		if info, err := os.Stat(h.getenv("FRACGPU_ROOT") + "/var/lib/fracgpu/state.db"); err == nil {
-			figures["state file"] = float64(info.Size())
-		}
-		return figures
-	}
-	warm, after := round(scale(400, 5000)), round(scale(800, 95_000))
-	t.Logf("warm %v, after %v", warm, after)
-	for name, margin := range map[string]float64{"go_goroutines": 10, "process_open_fds": 10, "go_memstats_next_gc_bytes": 6 << 20, "state file": 2 << 20} {
-		if slices.Contains([]float64{warm[name], after[name]}, 0) || after[name] > warm[name]+margin {
-			t.Errorf("%s went from %v to %v", name, warm[name], after[name])
-		}
-	}
 }
