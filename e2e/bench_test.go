@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"os"
 	"slices"
 	"strconv"
 	"sync"
@@ -66,8 +67,21 @@ func BenchmarkColdLease(b *testing.B) {
 	b.ReportMetric(cold.percentile(50)/bare.percentile(50), "x-bare")
 }
 
+// keepRunInMemory moves the daemon's folders under /run to a tmpfs, where a real host has them.
+func (h *testHost) keepRunInMemory() {
+	memory, err := os.MkdirTemp("/dev/shm", "fracgpu-run-")
+	if err != nil {
+		h.t.Fatal(err)
+	}
+	h.t.Cleanup(func() { _ = os.RemoveAll(memory) })
+	h.run("sh", "-ec", `fracgpu-sim inject kill-daemon; chmod 755 $0; cd $FRACGPU_ROOT/run
+		for folder in cdi fracgpu; do mkdir -p $folder; mv $folder $0; ln -s $0/$folder; done
+		fracgpu-sim inject restart-daemon`, memory)
+}
+
 func BenchmarkWarmLease(b *testing.B) {
 	h := migHost(b, 8)
+	h.keepRunInMemory()
 	h.leaseAtOnce(b, 27) // half full, with the next free place beside six leases
 	conn, err := grpc.NewClient("unix://"+h.getenv("FRACGPU_SOCKET"), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err != nil {
