@@ -36,6 +36,7 @@ func TestImportsRunOneWay(t *testing.T) {
 		"./agent/internal/explain": `internal/(policy|lease|card|ledger)$`,
 		"./agent/internal/policy":  `internal/(lease|card|ledger)$`,
 		"./agent/internal/lease":   `internal/(place|policy|card|ledger)$`,
+		"./agent/internal/job":     `internal/(place|policy|lease|card|ledger)$`,
 		"./agent/internal/card":    `internal/(policy|ledger)$`,
 		"./agent/internal/worker":  `internal/(place|policy|lease|card|ledger)$`,
 		"./agent/internal/family":  `internal/(place|policy|card|ledger)$`,

@@ -26,6 +26,7 @@ import (
 // Client is a connection to the daemon. It is safe for concurrent use, and reconnects by itself.
 type Client struct {
 	fracgpuv1.LeaseServiceClient
+	fracgpuv1.JobServiceClient
 	conn *grpc.ClientConn
 }
 
@@ -47,7 +48,7 @@ func Dial(socket string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{LeaseServiceClient: fracgpuv1.NewLeaseServiceClient(conn), conn: conn}, nil
+	return &Client{LeaseServiceClient: fracgpuv1.NewLeaseServiceClient(conn), JobServiceClient: fracgpuv1.NewJobServiceClient(conn), conn: conn}, nil
 }
 
 // Close ends the connection. Leases outlive it.

@@ -34,6 +34,7 @@ func Name(lease string) string { return kind + "=" + lease }
 // Device is what a container needs to use a lease.
 type Device struct {
 	Lease         string
+	Alias         string // a second name, or empty
 	UID           int
 	DriverVersion string
 	Nodes         []gpu.Node

@@ -40,11 +40,13 @@ func (r *Registry) spec(device Device) specs.Spec {
 		full.Env = append(full.Env, name+"="+device.Env[name])
 	}
 	full.Env = append(full.Env, bare.Env...)
-	return specs.Spec{
-		Version: "0.5.0", // the first in which a name may start with a digit
-		Kind:    kind,
-		Devices: []specs.Device{{Name: device.Lease, ContainerEdits: full}, {Name: device.Lease + BareSuffix, ContainerEdits: bare}},
+	spec := specs.Spec{Version: "0.5.0", Kind: kind} // the first version in which a name may start with a digit
+	for _, name := range []string{device.Lease, device.Alias} {
+		if name != "" {
+			spec.Devices = append(spec.Devices, specs.Device{Name: name, ContainerEdits: full}, specs.Device{Name: name + BareSuffix, ContainerEdits: bare})
+		}
 	}
+	return spec
 }
 
 // bareEdits returns all of a lease that no other lease can overwrite.

@@ -96,6 +96,7 @@ type Process struct {
 	Device    string // UUID of the compute instance, or of the card when MIG is off
 	Card      string
 	MemoryMiB int
+	Exited    bool // the driver lists it for a moment longer
 	ViaMPS    bool
 	Graphics  bool      // it only draws, as a display server does
 	Lineage   []proc.ID // it and its ancestors, when it was first seen

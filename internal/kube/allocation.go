@@ -46,7 +46,7 @@ func allocation(shares []held, oneReplicaOnly, onlyResource bool) (*deviceplugin
 		case len(shares) > 1 && (share.isolation == "mps" || (share.isolation == "timeslice" && oneReplicaOnly)):
 			return nil, fmt.Errorf("a container can have only one replica of %s, and asks for %d", share.resource, len(shares))
 		}
-		response.CdiDevices = append(response.CdiDevices, &deviceplugin.CDIDevice{Name: share.lease.GetCdiDevice() + cdi.BareSuffix})
+		response.CdiDevices = append(response.CdiDevices, &deviceplugin.CDIDevice{Name: cdi.Name(share.lease.GetId()) + cdi.BareSuffix})
 		for _, name := range []string{"CUDA_VISIBLE_DEVICES", "FRACGPU_LEASE", "FRACGPU_LEASE_KEY"} {
 			if value := share.lease.GetEnv()[name]; !slices.Contains(lists[name], value) {
 				lists[name] = append(lists[name], value)

@@ -189,3 +189,13 @@ func (i Info) PrintableCommand() string {
 		return r
 	}, i.Command)
 }
+
+// Arguments returns the process's command line, or nothing if it is gone.
+func Arguments(pid int) []string {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return nil
+	}
+	arguments, _ := process.CmdLine()
+	return arguments
+}

@@ -1,9 +1,12 @@
 package card
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 	"time"
 
+	"github.com/fracgpu/fracgpu/agent/internal/explain"
 	"github.com/fracgpu/fracgpu/agent/internal/lease"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
@@ -73,6 +76,26 @@ func (a *Allocation) IsHealthy() bool {
 	}
 	in := a.On.Instances.Find(a.Instance)
 	return in == nil || !in.Fault.IsSet()
+}
+
+// Failure says what has gone wrong with the allocation's device so that work on it cannot be trusted to go on, or returns "".
+// A call to the driver that hangs is not that: the work may be fine.
+func (a *Allocation) Failure() string {
+	c := a.On
+	switch {
+	case a.IsLost():
+		return "its device is gone"
+	case !c.Present || c.hung:
+		return ""
+	case c.Fault.IsSet() || errors.Is(c.pollErr, gpu.ErrLost):
+		return fmt.Sprintf("GPU %d %s", c.Facts.Index, c.UnhealthyReason())
+	case a.Instance != 0 && c.Instances.Find(a.Instance).Fault.IsSet():
+		return fmt.Sprintf("GPU %d %s", c.Facts.Index, explain.InstanceFault(c.Instances.Find(a.Instance)))
+	case a.Isolation == record.MPS && c.State.MPS[a.Device].Problem != "":
+		return fmt.Sprintf("MPS on GPU %d %s", c.Facts.Index, c.State.MPS[a.Device].Problem)
+	default:
+		return ""
+	}
 }
 
 // CurrentEnforcer returns what holds the allocation to its memory now.

@@ -110,15 +110,20 @@ func (c *Card) clearFaults(isOver func(record.Fault) bool) {
 }
 
 // Drain takes the card out of leasing. Its leases stay.
-func (c *Card) Drain(by string) {
+func (c *Card) Drain(by, reason string) {
 	c.Drained = true
+	c.DrainReason = reason
 	c.news.RoomChanged = true
+	if reason != "" {
+		by += " (" + reason + ")"
+	}
 	c.announce(record.EventDrained, nil, "was drained by "+by+": it takes no new leases")
 }
 
 // Resume puts the card back into leasing, and takes all of its faults as mended.
 func (c *Card) Resume(by string) {
 	c.Drained = false
+	c.DrainReason = ""
 	c.news.RoomChanged = true
 	c.clearFaults(func(record.Fault) bool { return true })
 	c.forgetFailures()

@@ -102,6 +102,23 @@ type Caps struct {
 	MaxGPUs   *float64    `yaml:"max_gpus"`
 	MaxMemory *share.Size `yaml:"max_memory"`
 	MaxLeases *int        `yaml:"max_leases"`
+
+	// The budgets, which limit what is held over time.
+	GPUHoursPerWeek  *float64 `yaml:"gpu_hours_per_week"`
+	GPUHoursPerMonth *float64 `yaml:"gpu_hours_per_month"`
+}
+
+// HasBudget reports whether the caps limit what is held over time.
+func (c Caps) HasBudget() bool { return c.GPUHoursPerWeek != nil || c.GPUHoursPerMonth != nil }
+
+// HasBudgets reports whether any user or team has a budget.
+func (p Policy) HasBudgets() bool {
+	for _, team := range p.Teams {
+		if team.Caps().HasBudget() {
+			return true
+		}
+	}
+	return p.PerUser.HasBudget() || slices.ContainsFunc(slices.Collect(maps.Values(p.Users)), Caps.HasBudget)
 }
 
 // CapsOf returns a user's caps. The configuration may give the user by name or by number.
@@ -122,10 +139,15 @@ type Team struct {
 	MaxMemory      *share.Size `yaml:"max_memory"`
 	MaxLeases      *int        `yaml:"max_leases"`
 	GuaranteedGPUs float64     `yaml:"guaranteed_gpus"`
+
+	GPUHoursPerWeek  *float64 `yaml:"gpu_hours_per_week"`
+	GPUHoursPerMonth *float64 `yaml:"gpu_hours_per_month"`
 }
 
 // Caps returns the team's caps.
-func (t Team) Caps() Caps { return Caps{t.MaxGPUs, t.MaxMemory, t.MaxLeases} }
+func (t Team) Caps() Caps {
+	return Caps{t.MaxGPUs, t.MaxMemory, t.MaxLeases, t.GPUHoursPerWeek, t.GPUHoursPerMonth}
+}
 
 // Validate is called by yamlfile.
 func (t Team) Validate() error {
@@ -177,6 +199,7 @@ type Class struct {
 	TTL         share.Duration `yaml:"ttl"`
 	MaxTTL      share.Duration `yaml:"max_ttl"`
 	Idle        share.Duration `yaml:"idle"`
+	NoExpiry    bool           `yaml:"no_expiry"` // its users may hold a lease that never expires
 	NeverIdle   bool           `yaml:"never_idle"`
 	Preemptible bool           `yaml:"preemptible"`
 	HardOnly    bool           `yaml:"hard_only"`

@@ -2,6 +2,7 @@ package family
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,7 +17,10 @@ import (
 	"github.com/fracgpu/fracgpu/systemd"
 )
 
-const groupPrefix = "fracgpu-lease-"
+const (
+	groupPrefix = "fracgpu-lease-"
+	jobPrefix   = "fracgpu-job-"
+)
 
 // Cgroups makes and removes the cgroups of leases.
 type Cgroups struct {
@@ -50,7 +54,14 @@ func (c Cgroups) Confine(ctx context.Context, held record.Lease, process proc.ID
 		return "", err
 	}
 	manager := systemd.Manager{Root: c.Root}
-	if manager.Running() && current.mayLeave() {
+	mayLeave := manager.Running() && current.mayLeave()
+	if shared := held.Holder.Cgroup; len(pidsIn(shared)) > 0 {
+		if !mayLeave && filepath.Dir(shared) != filepath.Join(c.mount(), current.outsideLeases()) {
+			return shared, errors.New("the process may not leave its cgroup for the lease's")
+		}
+		return shared, moveInto(shared, process)
+	}
+	if mayLeave {
 		return c.confineInScope(ctx, held, process, current)
 	}
 	if !c.unified() {
@@ -67,7 +78,11 @@ func (c Cgroups) unified() bool {
 }
 
 func (c Cgroups) confineInScope(ctx context.Context, held record.Lease, process proc.ID, from membership) (string, error) {
-	scope := systemd.Scope{Name: groupPrefix + held.ID + ".scope", Description: "fracgpu lease " + held.ID, Slice: from.slice(), PID: process.PID}
+	name := groupPrefix + held.ID
+	if held.Holder.Attached || !held.IsBound() {
+		name += "-" + strconv.Itoa(process.PID) // a lease is entered many times, and the driver's limit goes with each new cgroup
+	}
+	scope := systemd.Scope{Name: name + ".scope", Description: "fracgpu lease " + held.ID, Slice: from.slice(), PID: process.PID}
 	for _, node := range held.Nodes() {
 		scope.Devices = append(scope.Devices, fmt.Sprintf("/dev/char/%d:%d", node.Major, node.Minor))
 	}
@@ -98,11 +113,36 @@ func (c Cgroups) confineBelow(parent, lease string, process proc.ID) (string, er
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", err
 	}
-	if err := os.WriteFile(filepath.Join(dir, "cgroup.procs"), fmt.Appendln(nil, process.PID), 0o644); err != nil {
+	if err := moveInto(dir, process); err != nil {
 		return "", err
 	}
 	c.enableDmem(parent)
 	return dir, nil
+}
+
+func moveInto(cgroup string, process proc.ID) error {
+	file, err := os.OpenFile(filepath.Join(cgroup, "cgroup.procs"), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(file, process.PID)
+	return errors.Join(err, file.Close())
+}
+
+// Detach moves a job's supervisor out of its login session, whose processes systemd may end at the logout. It stays in its user's slice.
+func (c Cgroups) Detach(ctx context.Context, job string, supervisor proc.ID) error {
+	manager := systemd.Manager{Root: c.Root}
+	current, err := membershipOf(supervisor)
+	if err != nil || !manager.Running() || !current.mayLeave() {
+		return err
+	}
+	name := fmt.Sprintf("%s%s-%d.scope", jobPrefix, job, supervisor.PID)
+	if filepath.Base(current.unit) == name {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	return manager.StartScope(ctx, systemd.Scope{Name: name, Description: "fracgpu job " + job, Slice: current.slice(), PID: supervisor.PID})
 }
 
 // enableDmem gives the cgroups in parent the files of the dmem controller, through which the driver
@@ -129,6 +169,9 @@ func (c Cgroups) enableDmem(parent string) {
 
 // pidsIn lists the processes in a cgroup and in those below it.
 func pidsIn(cgroup string) []int {
+	if cgroup == "" {
+		return nil
+	}
 	var pids []int
 	text, _ := os.ReadFile(filepath.Join(cgroup, "cgroup.procs"))
 	for word := range strings.FieldsSeq(string(text)) {

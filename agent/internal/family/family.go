@@ -10,6 +10,7 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/lease"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/proc"
+	"github.com/fracgpu/fracgpu/internal/signals"
 )
 
 // Tracker remembers each family, so that a child is still known after its parent has exited.
@@ -21,11 +22,13 @@ type Tracker struct {
 
 type family struct {
 	holder  record.Holder
+	entered []proc.ID
 	members map[proc.ID]int // uid
 }
 
-// Scan returns the families that have changed. A thorough scan also walks the process tree where a cgroup makes that needless.
-func (t *Tracker) Scan(bindings map[string]lease.Binding, thorough bool) []lease.Family {
+// Scan returns the families that have changed, of the given leases or else of all.
+// A thorough scan also walks the process tree where a cgroup makes that needless.
+func (t *Tracker) Scan(bindings map[string]lease.Binding, thorough bool, only ...string) []lease.Family {
 	if t.families == nil {
 		t.families = map[string]*family{}
 	}
@@ -33,20 +36,33 @@ func (t *Tracker) Scan(bindings map[string]lease.Binding, thorough bool) []lease
 		_, bound := bindings[lease]
 		return !bound
 	})
-	table := sync.OnceValue(func() proc.Table {
+	s := scan{watch: &t.watch, thorough: thorough, supervisors: map[proc.ID]bool{}}
+	s.table = sync.OnceValue(func() proc.Table {
 		read, _ := proc.ReadTable()
 		return read
 	})
-	defer t.watch.Sweep()
+	for _, binding := range bindings {
+		if binding.IsJob {
+			s.supervisors[binding.Holder.ID] = true
+		}
+	}
+	if len(only) == 0 {
+		defer t.watch.Sweep()
+	}
 	var changed []lease.Family
 	for _, binding := range bindings {
+		if len(only) > 0 && !slices.Contains(only, binding.Lease) {
+			continue
+		}
 		f := t.families[binding.Lease]
-		fresh := f == nil || f.holder != binding.Holder
-		if fresh {
-			f = &family{holder: binding.Holder}
+		fresh := f == nil || f.holder != binding.Holder || !slices.Equal(f.entered, binding.Entered)
+		if f == nil || f.holder.ID != binding.Holder.ID {
+			f = &family{}
 			t.families[binding.Lease] = f
 		}
-		if members := f.find(binding, &t.watch, table, thorough); fresh || !maps.Equal(members, f.members) {
+		f.holder = binding.Holder
+		f.entered = binding.Entered
+		if members := f.find(binding, s); fresh || !maps.Equal(members, f.members) {
 			f.members = members
 			changed = append(changed, f.report(binding))
 		}
@@ -54,13 +70,37 @@ func (t *Tracker) Scan(bindings map[string]lease.Binding, thorough bool) []lease
 	return changed
 }
 
-func (f *family) find(binding lease.Binding, watch *proc.Watch, table func() proc.Table, thorough bool) map[proc.ID]int {
+// scan is what the families of one Scan share.
+type scan struct {
+	watch       *proc.Watch
+	table       func() proc.Table
+	thorough    bool
+	supervisors map[proc.ID]bool
+}
+
+// isOfAJob reports whether the process belongs to a job that was submitted from inside the lease.
+func (s scan) isOfAJob(id proc.ID, binding lease.Binding) bool {
+	if len(s.supervisors) == 0 || id == binding.Holder.ID {
+		return false
+	}
+	for _, ancestor := range proc.Lineage(id.PID) {
+		if ancestor.ID == binding.Holder.ID || slices.Contains(binding.Entered, ancestor.ID) {
+			return false
+		}
+		if s.supervisors[ancestor.ID] {
+			return true
+		}
+	}
+	return false
+}
+
+func (f *family) find(binding lease.Binding, s scan) map[proc.ID]int {
 	members, living := map[proc.ID]int{}, map[int]bool{}
 	add := func(id proc.ID) {
-		if uid, known := f.members[id]; known && watch.Alive(id) {
+		if uid, known := f.members[id]; known && s.watch.Alive(id) && !s.supervisors[id] {
 			members[id] = uid
 			living[id.PID] = true
-		} else if uid, err := id.UID(); err == nil {
+		} else if uid, err := id.UID(); err == nil && !s.isOfAJob(id, binding) {
 			members[id] = uid
 			living[id.PID] = true
 		}
@@ -69,7 +109,7 @@ func (f *family) find(binding lease.Binding, watch *proc.Watch, table func() pro
 	if !binding.Holder.Attached {
 		return members
 	}
-	for _, id := range slices.AppendSeq(slices.Clone(binding.Orphans), maps.Keys(f.members)) {
+	for _, id := range slices.AppendSeq(slices.Concat(binding.Entered, binding.Orphans), maps.Keys(f.members)) {
 		add(id)
 	}
 	if binding.Holder.Cgroup != "" {
@@ -81,18 +121,18 @@ func (f *family) find(binding lease.Binding, watch *proc.Watch, table func() pro
 			}
 		}
 	}
-	if binding.Holder.Cgroup == "" || thorough {
+	if binding.Holder.Cgroup == "" || s.thorough {
 		for _, id := range slices.Collect(maps.Keys(members)) {
-			for _, descendant := range table().Descendants(id.PID) {
+			for _, descendant := range s.table().Descendants(id.PID) {
 				add(descendant.ID)
 			}
 		}
 	}
-	if len(members) > 0 {
+	if len(members) > 0 || binding.Holder.PID == 0 {
 		return members
 	}
 	// Before the lease is ended: an orphan that was born between two scans still has the lease's key.
-	for _, siblings := range table() {
+	for _, siblings := range s.table() {
 		for _, process := range siblings {
 			if process.Start >= binding.Holder.Start && proc.Getenv(process.PID, record.KeyVariable) == binding.Key {
 				add(process.ID)
@@ -103,9 +143,14 @@ func (f *family) find(binding lease.Binding, watch *proc.Watch, table func() pro
 }
 
 func (f *family) report(binding lease.Binding) lease.Family {
-	report := lease.Family{Lease: binding.Lease, Holder: binding.Holder}
+	report := lease.Family{Lease: binding.Lease, Holder: binding.Holder, Entered: binding.Entered}
 	for id, uid := range f.members {
 		info, _ := proc.Find(id.PID)
+		// `fracgpuctl run` keeps a helper beside the command, which it ends itself.
+		isHoldersChild := info.Parent == binding.Holder.PID || slices.ContainsFunc(binding.Entered, func(root proc.ID) bool { return root.PID == info.Parent })
+		if isHoldersChild && slices.Equal(proc.Arguments(id.PID), []string{signals.WitnessName}) {
+			continue
+		}
 		report.Members = append(report.Members, lease.Member{ID: id, UID: uid, Command: info.PrintableCommand()})
 	}
 	slices.SortFunc(report.Members, func(a, b lease.Member) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.PID, b.PID)) })

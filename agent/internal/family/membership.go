@@ -51,8 +51,9 @@ func newMembership(cgroups []procfs.Cgroup) membership {
 // hierarchy, which must not free a service, a container or a Slurm job from the limits put on it.
 func (m membership) mayLeave() bool {
 	for _, path := range m.all {
-		isInRun := strings.HasPrefix(filepath.Base(path), groupPrefix) && strings.HasSuffix(path, ".scope") // it could leave where it was before
-		if !isInRun && path != "/" && path != "/user.slice" && !strings.HasPrefix(path, "/user.slice/") {
+		name := filepath.Base(path)
+		hasLeftBefore := strings.HasSuffix(name, ".scope") && (strings.HasPrefix(name, groupPrefix) || strings.HasPrefix(name, jobPrefix))
+		if !hasLeftBefore && path != "/" && path != "/user.slice" && !strings.HasPrefix(path, "/user.slice/") {
 			return false
 		}
 	}

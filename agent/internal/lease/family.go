@@ -17,13 +17,18 @@ type Binding struct {
 	Lease   string
 	Key     string
 	Holder  record.Holder
+	Entered []proc.ID
 	Orphans []proc.ID
+
+	// IsJob says that Lease is the id of a job, and Holder its supervisor. That is never in the family of the lease that it was started in.
+	IsJob bool
 }
 
 // Family is the processes that a bound lease has now.
 type Family struct {
 	Lease   string
 	Holder  record.Holder
+	Entered []proc.ID
 	Members []Member // oldest first
 }
 
@@ -36,20 +41,38 @@ type Member struct {
 
 // Binding returns what it takes to find the lease's family.
 func (l *Lease) Binding() Binding {
-	return Binding{Lease: l.ID, Key: l.Key, Holder: l.Holder, Orphans: l.Orphans}
+	return Binding{Lease: l.ID, Key: l.Key, Holder: l.Holder, Entered: l.Entered, Orphans: l.Orphans}
 }
 
-// Attach makes another process the holder, and has its descendants count from now on.
-func (l *Lease) Attach(holder record.Holder) {
-	l.Holder = holder
-	l.members = []Member{{ID: holder.ID, UID: l.Owner.UID}}
+// Adopt counts a process that has just attached or entered as a member, before any scan has found it.
+func (l *Lease) Adopt(id proc.ID) {
+	if id == l.Holder.ID {
+		l.members = nil // the process that has asked for the lease may be another
+	}
+	if !l.HasMember(id) {
+		l.members = append(slices.Clip(l.members), Member{ID: id, UID: l.Owner.UID})
+	}
 }
 
-// SetMembers notes the lease's family. Once the holder is gone, the oldest few go into the record.
+// isRoot reports whether the process is the holder, or has entered the lease.
+func (l *Lease) isRoot(id proc.ID) bool { return id == l.Holder.ID || slices.Contains(l.Entered, id) }
+
+// HasReporter reports whether a fracgpuctl or a job's supervisor passes the lease's events on to its owner.
+func (l *Lease) HasReporter() bool {
+	return l.Holder.Attached && slices.ContainsFunc(l.members, func(m Member) bool { return l.isRoot(m.ID) })
+}
+
+// SetMembers notes the lease's family. The oldest few that no holder leads to any more go into the record.
 func (l *Lease) SetMembers(members []Member) {
 	const maxOrphans = 4
 	l.members = members
-	if l.HasMember(l.Holder.ID) {
+	if len(members) == 0 && !l.IsBound() {
+		l.Holder = record.Holder{}
+	}
+	entered := slices.DeleteFunc(slices.Clone(l.Entered), func(id proc.ID) bool { return !l.HasMember(id) })
+	hasLeft := len(entered) < len(l.Entered)
+	l.Entered = entered
+	if l.HasMember(l.Holder.ID) || (len(entered) > 0 && !hasLeft) {
 		return
 	}
 	var oldest []proc.ID
@@ -69,15 +92,16 @@ func (l *Lease) HasMember(id proc.ID) bool {
 
 // IsDescendant reports whether the process descends from the lease's attached holder.
 func (l *Lease) IsDescendant(process gpu.Process) bool {
-	return l.Holder.Attached && (slices.Contains(process.Lineage, l.Holder.ID) || l.HasMember(process.ID))
+	return l.Holder.Attached && (slices.ContainsFunc(process.Lineage, l.isRoot) || l.HasMember(process.ID))
 }
 
 // MembersToStop returns the processes of the family that end with the lease.
-// The holder is left to report how its command ended, and a process that has become another user's is not the owner's to end.
+// A fracgpuctl is left to report how its command ended, while the holder of a task is the command itself. A process that has become another user's is not the owner's to end.
 func (l *Lease) MembersToStop() []gpu.Process {
 	var all []gpu.Process
 	for _, member := range l.members {
-		if member.ID != l.Holder.ID && (member.UID == l.Owner.UID || l.Owner.UID == 0) {
+		isSpared := l.isRoot(member.ID) && (l.Task == "" || !l.Holder.Attached)
+		if !isSpared && (member.UID == l.Owner.UID || l.Owner.UID == 0) {
 			all = append(all, gpu.Process{ID: member.ID, UID: member.UID, Command: member.Command})
 		}
 	}
@@ -87,9 +111,17 @@ func (l *Lease) MembersToStop() []gpu.Process {
 // Members returns the lease's family, to be read only.
 func (l *Lease) Members() []Member { return l.members }
 
-// IsNestedIn reports whether, if two bound leases have a process in common, this one's command was started by the other's.
+// IsNestedIn reports whether, if two leases have a process in common, this one's command was started by the other's.
 func (l *Lease) IsNestedIn(other *Lease) bool {
-	return cmp.Or(cmp.Compare(l.Holder.Start, other.Holder.Start), cmp.Compare(l.Holder.PID, other.Holder.PID)) > 0
+	own, others := l.newestRoot(), other.newestRoot()
+	return cmp.Or(cmp.Compare(own.Start, others.Start), cmp.Compare(own.PID, others.PID)) > 0
+}
+
+func (l *Lease) newestRoot() proc.ID {
+	if len(l.Entered) > 0 {
+		return l.Entered[len(l.Entered)-1]
+	}
+	return l.Holder.ID
 }
 
 // IsKeyIn reports whether the process has the lease's key. A container may have several.
@@ -110,7 +142,8 @@ func (l *Lease) Distance(process gpu.Process) (distance int, sure bool) {
 	if l.HasMember(process.ID) {
 		distance = orphan
 	}
-	if depth := slices.Index(process.Lineage, l.Holder.ID); depth >= 0 && l.IsBound() {
+	// Until it is attached, the holder of a task's lease is the supervisor of all of the job's tasks.
+	if depth := slices.IndexFunc(process.Lineage, l.isRoot); depth >= 0 && (l.Holder.Attached || l.Task == "") {
 		distance = 2 * depth
 	}
 	// A holder's own environment is from before its lease, so at the same depth the holder wins.

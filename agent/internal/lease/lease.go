@@ -2,6 +2,7 @@
 package lease
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/fracgpu/fracgpu/agent/internal/record"
@@ -14,6 +15,8 @@ type Lease struct {
 
 	Note      string // the last thing that was done to its processes
 	Borrowing bool   // from another team's guarantee
+
+	BudgetWarned bool
 
 	members []Member
 
@@ -46,7 +49,7 @@ func Load(stored record.Lease) *Lease {
 	return l
 }
 
-// Grant gives the lease to its owner. Its time runs from now.
+// Grant gives the lease to its owner. Its time runs from now, or from when it was booked for.
 func (l *Lease) Grant(now time.Time) {
 	l.Become(Active)
 	l.start(now)
@@ -55,7 +58,7 @@ func (l *Lease) Grant(now time.Time) {
 func (l *Lease) start(now time.Time) {
 	l.Created = now
 	if l.TTL > 0 {
-		l.Expires = now.Add(l.TTL)
+		l.Expires = cmp.Or(l.Starts, now).Add(l.TTL)
 	}
 }
 
@@ -67,5 +70,5 @@ func (l *Lease) BeginEnding(end record.End) {
 
 // Times returns all points in time that the lease keeps, so that they can follow a jump of the clock.
 func (l *Lease) Times() []*time.Time {
-	return []*time.Time{&l.Created, &l.Expires, &l.End.At, &l.activeAt, &l.statsAt, &l.statsSavedAt, &l.progress.baselineAt, &l.progress.readAt}
+	return []*time.Time{&l.Created, &l.Expires, &l.End.At, &l.LetIn.Until, &l.activeAt, &l.statsAt, &l.statsSavedAt, &l.progress.baselineAt, &l.progress.readAt}
 }

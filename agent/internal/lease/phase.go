@@ -60,6 +60,7 @@ type State string
 const (
 	StatePlanned   State = "planned"
 	StateQueued    State = "queued"
+	StateReserved  State = "reserved"
 	StatePreparing State = "preparing"
 	StateActive    State = "active"
 	StateRestoring State = "restoring"
@@ -80,4 +81,9 @@ var states = map[Phase]State{
 }
 
 // State returns what clients are told of the lease's phase.
-func (l *Lease) State() State { return states[l.phase] }
+func (l *Lease) State() State {
+	if !l.Starts.IsZero() && (l.phase == Queued || l.phase == Preparing) {
+		return StateReserved
+	}
+	return states[l.phase]
+}

@@ -14,6 +14,8 @@ type Usage struct {
 	memoryMiB int // of the fullest share
 	busy      bool
 	tight     bool
+
+	totalUsedMiB, totalMiB int
 }
 
 // Add counts one share. Its activity is the part of the time that it computes.
@@ -21,6 +23,8 @@ func (u *Usage) Add(usedMiB, limitMiB int, activity float64) {
 	u.memoryMiB = max(u.memoryMiB, usedMiB)
 	u.busy = u.busy || activity > 0.5
 	u.tight = u.tight || usedMiB*10 >= limitMiB*9
+	u.totalUsedMiB += min(usedMiB, limitMiB)
+	u.totalMiB += limitMiB
 }
 
 // Measure takes the usage as that of the time since the last call, up to a minute.
@@ -31,6 +35,10 @@ func (l *Lease) Measure(now time.Time, usage Usage) {
 	}
 	l.statsAt = now
 	l.stats.PeakMiB = max(l.stats.PeakMiB, usage.memoryMiB)
+	if usage.totalUsedMiB > 0 {
+		l.stats.InUse += elapsed
+		l.stats.Filled += elapsed * time.Duration(usage.totalUsedMiB) / time.Duration(usage.totalMiB)
+	}
 	if usage.busy {
 		l.stats.Busy += elapsed
 	}
@@ -45,3 +53,9 @@ func (l *Lease) Measure(now time.Time, usage Usage) {
 
 // Measured returns the latest statistics, and the time that they cover.
 func (l *Lease) Measured() (record.Stats, time.Duration) { return l.stats, l.statsAt.Sub(l.Created) }
+
+// Use returns how much of the lease has been used until now.
+func (l *Lease) Use(now time.Time) *record.Use {
+	held := max(now.Sub(l.Created), l.stats.InUse, 1).Seconds()
+	return &record.Use{Time: l.stats.InUse.Seconds() / held, Memory: l.stats.Filled.Seconds() / held}
+}

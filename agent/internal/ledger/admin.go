@@ -30,6 +30,7 @@ type Drain struct {
 	Caller policy.Caller
 	GPU    string
 	On     bool
+	Reason string
 }
 
 func (drain Drain) propose(l *Ledger) record.Changes {
@@ -37,6 +38,7 @@ func (drain Drain) propose(l *Ledger) record.Changes {
 	if c, refused := l.cardForAdmin(drain.Caller, drain.GPU, drainAction); refused == nil {
 		changed := c.Clone()
 		changed.Drained = drain.On
+		changed.DrainReason = drain.Reason
 		proposal.PutCard(changed)
 	}
 	return proposal
@@ -51,7 +53,7 @@ func (drain Drain) apply(l *Ledger) {
 		return
 	}
 	if drain.On {
-		c.Drain(drain.Caller.Name)
+		c.Drain(drain.Caller.Name, drain.Reason)
 	} else {
 		c.Resume(drain.Caller.Name)
 	}
@@ -121,6 +123,13 @@ func (Retire) apply(l *Ledger) {
 	Configured{Config: &settings}.apply(l)
 	for _, c := range l.cards {
 		c.Retire()
+	}
+	removed := record.End{Reason: record.Cancelled, Detail: "cancelled, as fracgpu is being removed", At: l.now}
+	for _, j := range l.openJobs {
+		l.endQueuedTasks(j, record.TaskCancelled, removed.Detail)
+	}
+	for _, r := range slices.Clone(l.requests) {
+		l.cancelRequest(r, removed)
 	}
 	for _, e := range l.entries {
 		if e.IsLive() && !e.hasProcesses() && !e.HasMembers() && !l.awaitsFirstPoll(e) {

@@ -1,16 +1,21 @@
 package ledger
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/fracgpu/fracgpu/agent/internal/lease"
 	"github.com/fracgpu/fracgpu/agent/internal/policy"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/agent/internal/refusal"
+	"github.com/fracgpu/fracgpu/internal/ids"
 )
 
-// maxBacklog is how many leases one user may be waiting for.
-const maxBacklog = 1024
+// Limits on each user.
+const (
+	maxBacklog  = 1024 // leases that are waited for
+	maxBookings = 100
+)
 
 // Ask requests one or more leases.
 type Ask struct {
@@ -19,7 +24,7 @@ type Ask struct {
 }
 
 func (ask Ask) apply(l *Ledger) {
-	if earlier := l.byRequestID(ask.Caller.UID, ask.RequestID); len(earlier) > 0 && !ask.DryRun {
+	if earlier := l.byRequestID(ask.Owner().UID, ask.RequestID); len(earlier) > 0 && !ask.DryRun {
 		l.answerRepeat(ask, earlier)
 		return
 	}
@@ -27,48 +32,83 @@ func (ask Ask) apply(l *Ledger) {
 		l.refuse(ask.Ticket, refusal.CannotStore(l.diskErr))
 		return
 	}
-	r := &request{asked: ask.Request, tickets: []Ticket{ask.Ticket}, phase: seeking, arrival: l.seq}
-	draft, refused := policy.Draft(l.config, ask.Request)
+	draft, refused := l.draft(ask.Request)
 	if refused == nil {
 		refused = l.checkBacklog(ask.Request)
 	}
 	if refused != nil {
-		l.refuseRequest(r, refused)
+		l.refuse(ask.Ticket, refused)
+		if !ask.DryRun {
+			l.emit(refusalEvent(ask.Owner().User, refused))
+		}
 		return
 	}
-	draft.Created = l.now
-	if ask.Bound {
-		draft.Holder.Boot = l.boot
-	}
-	r.Waiter = policy.Waiter{Draft: draft, Placement: policy.Placement(&draft), Arrived: l.now, Wait: ask.Wait, DryRun: ask.DryRun}
-	r.Placement.Replicas = ask.Leases()
-	r.Placement.FailuresSince = l.seq
+	r := l.addRequest(draft, ask.Leases(), seeking)
+	r.tickets = []Ticket{ask.Ticket}
+	r.Wait = ask.Wait
+	r.waitFor = ask.WaitFor
+	r.DryRun = ask.DryRun
 	if !ask.DryRun {
-		l.addLeases(r)
+		l.addLeases(r, nil)
 	}
-	l.requests = append(l.requests, r)
 }
 
-func (l *Ledger) addLeases(r *request) {
-	for range r.asked.Leases() {
+func (l *Ledger) draft(asked policy.Request) (record.Lease, *refusal.Error) {
+	draft, refused := policy.Draft(l.config, asked)
+	draft.Created = l.now
+	if asked.Bound {
+		draft.Holder.Boot = l.boot
+	}
+	return draft, refused
+}
+
+func (l *Ledger) newWaiter(draft record.Lease, replicas int) policy.Waiter {
+	w := policy.Waiter{Draft: draft, Placement: policy.Placement(&draft), Arrived: l.now}
+	w.Placement.Replicas = replicas
+	w.Placement.FailuresSince = l.seq
+	return w
+}
+
+func (l *Ledger) addRequest(draft record.Lease, replicas int, phase requestPhase) *request {
+	r := &request{Waiter: l.newWaiter(draft, replicas), phase: phase, arrival: l.seq}
+	l.requests = append(l.requests, r)
+	return r
+}
+
+// addLeases gives the request its leases, with these ids or else new ones.
+func (l *Ledger) addLeases(r *request, known []string) {
+	for i := range r.Placement.Replicas {
 		one := lease.New(r.Draft)
-		one.ID = l.newID()
-		one.Key = l.randomText(20)
+		if known != nil {
+			one.ID = known[i]
+		} else {
+			one.ID = l.newID()
+		}
+		one.Key = ids.Text(20, l.random.IntN)
 		e := l.addEntry(one)
 		e.request = r
 		r.entries = append(r.entries, e)
 	}
+	r.ID = cmp.Or(r.Draft.Task, r.entries[0].ID)
 }
 
 func (l *Ledger) checkBacklog(asked policy.Request) *refusal.Error {
-	count := asked.Leases()
+	owner := asked.Owner()
+	leases, bookings := asked.Leases(), 1
 	for _, r := range l.requests {
-		if r.asked.Caller.UID == asked.Caller.UID {
-			count += r.Placement.Replicas
+		if r.Draft.Owner.UID != owner.UID {
+			continue
+		}
+		leases += r.Placement.Replicas
+		if r.IsBooking() {
+			bookings++
 		}
 	}
-	if count > maxBacklog {
-		return refusal.New(refusal.TooMany, "%s would be waiting for more than the limit of %d leases", asked.Caller.Name, maxBacklog)
+	switch {
+	case leases > maxBacklog:
+		return refusal.New(refusal.TooMany, "%s would be waiting for more than the limit of %d leases", owner.Name, maxBacklog)
+	case bookings > maxBookings && !asked.Starts.IsZero():
+		return refusal.New(refusal.TooMany, "%s would have more than the limit of %d bookings", owner.Name, maxBookings)
 	}
 	return nil
 }
@@ -83,13 +123,15 @@ func (l *Ledger) answerRepeat(ask Ask, earlier []*entry) {
 	case first.IsBound() && first.Holder.ID != ask.Caller.Process && (first.Holder.Attached || !first.IsGranted()):
 		l.refuse(ask.Ticket, refusal.New(refusal.Invalid, "request id %q stands for lease %s, which belongs to a command that is still running (pid %d); use another id",
 			ask.RequestID, first.ID, first.Holder.PID))
-	case first.IsGranted():
+	case first.IsGranted() || first.request.Room != nil:
 		for _, e := range earlier {
 			e.toldTo = 0
 		}
 		l.reply(ask.Ticket, l.viewsOf(earlier)...)
 	default:
 		first.request.tickets = append(first.request.tickets, ask.Ticket)
+		l.roomChanged = l.roomChanged || first.request.Absent
+		first.request.Absent = false
 	}
 }
 
@@ -115,10 +157,8 @@ func (gone Abandon) apply(l *Ledger) {
 		}
 		return
 	}
-	for _, e := range l.entries {
-		if e.toldTo == gone.Ticket && e.IsLive() {
-			l.end(e, record.Abandoned, "its client went away before it got the answer")
-		}
+	for _, e := range l.entriesWhere(func(e *entry) bool { return e.toldTo == gone.Ticket }) {
+		l.takeBack(e, "its client went away before it got the answer")
 	}
 }
 
@@ -129,7 +169,16 @@ type Revoke struct {
 }
 
 func (revoke Revoke) apply(l *Ledger) {
-	if e := l.byID[revoke.ID]; e != nil && e.IsLive() {
-		l.end(e, record.Abandoned, "it was never handed out: "+revoke.Why)
+	if e := l.byID[revoke.ID]; e != nil {
+		l.takeBack(e, "it was never handed out: "+revoke.Why)
+	}
+}
+
+// takeBack ends a lease or a booking that its owner has not learnt of.
+func (l *Ledger) takeBack(e *entry, why string) {
+	if e.IsLive() {
+		l.end(e, record.Abandoned, why)
+	} else if e.request != nil {
+		l.cancelRequest(e.request, record.End{Reason: record.Abandoned, Detail: why, At: l.now})
 	}
 }

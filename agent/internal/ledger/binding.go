@@ -1,6 +1,8 @@
 package ledger
 
 import (
+	"slices"
+
 	"github.com/fracgpu/fracgpu/agent/internal/card"
 	"github.com/fracgpu/fracgpu/agent/internal/lease"
 	"github.com/fracgpu/fracgpu/agent/internal/policy"
@@ -8,81 +10,110 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/refusal"
 )
 
-const finishedDetail = "its command has finished"
+const (
+	finishedDetail = "its command has finished"
+	maxEntered     = 256
+)
 
-// Bindings returns the bound leases, by id.
+// Bindings returns what is to be followed, by id: the leases that are bound or have been entered, and the jobs' supervisors.
 func (l *Ledger) Bindings() map[string]lease.Binding {
 	all := map[string]lease.Binding{}
 	for _, e := range l.entries {
-		if e.IsGranted() && e.IsBound() && e.Holder.Boot == l.boot {
+		if e.IsGranted() && e.Holder.Boot == l.boot {
 			all[e.ID] = e.Binding()
 		}
+	}
+	for _, j := range l.openJobs {
+		all[j.ID] = lease.Binding{Lease: j.ID, Holder: j.Supervisor, IsJob: true}
 	}
 	return all
 }
 
-// AnyBound reports whether a lease or a request is bound.
-func (l *Ledger) AnyBound() bool { return l.anyBound }
+// AnyBound reports whether there may be processes to follow.
+func (l *Ledger) AnyBound() bool { return l.anyBound || len(l.openJobs) > 0 }
 
-// Family says which processes a bound lease has now.
-type Family lease.Family
+// Families says which processes some bound leases have now.
+type Families []lease.Family
 
-func (family Family) apply(l *Ledger) {
+func (families Families) apply(l *Ledger) {
+	for _, family := range families {
+		l.noteFamily(family)
+	}
+}
+
+func (l *Ledger) noteFamily(family lease.Family) {
+	if j := l.jobs[family.Lease]; j != nil && j.Supervisor == family.Holder && len(family.Members) == 0 {
+		l.loseJob(j, "its supervisor was killed")
+	}
 	e := l.byID[family.Lease]
-	if e == nil || e.Holder != family.Holder {
+	if e == nil || e.Holder != family.Holder || !slices.Equal(e.Entered, family.Entered) {
 		return // the report is about a holder that has been replaced since
 	}
 	e.SetMembers(family.Members)
-	if len(family.Members) == 0 && e.IsLive() {
+	if len(family.Members) == 0 && e.IsLive() && e.IsBound() {
 		l.end(e, record.Finished, finishedDetail)
 	}
 }
 
-// MayAttach returns a lease if the caller may attach to it.
-func (l *Ledger) MayAttach(id string, caller policy.Caller) (LeaseView, *refusal.Error) {
-	e, refused := l.findLive(id, caller)
-	if refused != nil {
-		return LeaseView{}, refused
-	}
-	if e.Owner.UID != caller.UID {
-		return LeaseView{}, refusal.New(refusal.NotOwner, "lease %s belongs to %s; only its owner can run a command on it", id, e.Owner.Name)
-	}
-	if refused := caller.CheckVisible(); refused != nil {
-		return LeaseView{}, refused
-	}
-	if !e.IsBound() || (e.Holder.Attached && e.Holder.ID != caller.Process) {
-		return LeaseView{}, refusal.New(refusal.Invalid, "lease %s was not asked for with bind_to_caller, or has its process already", id)
-	}
-	return l.viewOf(e), nil
-}
-
-// Attach makes the caller the holder of a bound lease. It is answered when the limits on its cgroup are in place.
+// Attach makes the caller the holder of a bound lease, or has it enter any lease. It is answered when the limits on its cgroup are in place.
 type Attach struct {
 	Ticket Ticket
 	Caller policy.Caller
 	ID     string
+	Enter  bool // the lease does not end with the caller
 	Cgroup string
 }
 
-func (attach Attach) holder(l *Ledger) record.Holder {
-	return record.Holder{ID: attach.Caller.Process, Boot: l.boot, Attached: true, Cgroup: attach.Cgroup}
+// MayAttach returns the lease if the caller may attach to it.
+func (l *Ledger) MayAttach(attach Attach) (LeaseView, *refusal.Error) {
+	caller := attach.Caller
+	e, refused := l.findLive(attach.ID, caller)
+	if refused != nil {
+		return LeaseView{}, refused
+	}
+	switch {
+	case e.Owner.UID != caller.UID:
+		refused = refusal.New(refusal.NotOwner, "lease %s belongs to %s; only its owner can run a command on it", e.ID, e.Owner.Name)
+	case attach.Enter && e.IsBound() && !e.Holder.Attached:
+		refused = refusal.New(refusal.Invalid, "the command of lease %s has not started yet", e.ID)
+	case attach.Enter && len(e.Entered) >= maxEntered:
+		refused = refusal.New(refusal.TooMany, "lease %s has the limit of %d commands in it", e.ID, maxEntered)
+	case !attach.Enter && (!e.IsBound() || (e.Holder.Attached && e.Holder.ID != caller.Process)):
+		refused = refusal.New(refusal.Invalid, "lease %s was not asked for with bind_to_caller, or has its process already", e.ID)
+	default:
+		refused = caller.CheckVisible()
+	}
+	return l.viewOf(e), refused
+}
+
+func (attach Attach) change(l *Ledger, held *record.Lease) {
+	process := attach.Caller.Process
+	switch {
+	case held.HasAttached(process):
+	case attach.Enter:
+		held.Holder = record.Holder{ID: held.Holder.ID, Boot: l.boot, Attached: true, Cgroup: attach.Cgroup}
+		held.Entered = append(slices.Clip(held.Entered), process)
+	default:
+		held.Holder = record.Holder{ID: process, Boot: l.boot, Attached: true, Cgroup: attach.Cgroup}
+	}
 }
 
 func (attach Attach) propose(l *Ledger) record.Changes {
-	if view, refused := l.MayAttach(attach.ID, attach.Caller); refused != nil || view.Holder.Attached {
+	if view, refused := l.MayAttach(attach); refused != nil || view.HasAttached(attach.Caller.Process) {
 		return record.Changes{}
 	}
-	return proposeLease(l.byID[attach.ID], func(changed *record.Lease) { changed.Holder = attach.holder(l) })
+	return proposeLease(l.byID[attach.ID], func(changed *record.Lease) { attach.change(l, changed) })
 }
 
 func (attach Attach) apply(l *Ledger) {
-	if _, refused := l.MayAttach(attach.ID, attach.Caller); refused != nil {
+	if _, refused := l.MayAttach(attach); refused != nil {
 		l.refuse(attach.Ticket, refused)
 		return
 	}
 	e := l.byID[attach.ID]
-	if !e.Holder.Attached {
-		e.Attach(attach.holder(l))
+	if !e.HasAttached(attach.Caller.Process) {
+		attach.change(l, &e.Lease.Lease)
+		e.Adopt(attach.Caller.Process)
 	}
 	e.attaching = append(e.attaching, attach.Ticket)
 }

@@ -1,20 +1,21 @@
 package ledger
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/fracgpu/fracgpu/agent/internal/lease"
 	"github.com/fracgpu/fracgpu/agent/internal/policy"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/agent/internal/refusal"
-	"github.com/fracgpu/fracgpu/internal/share"
 )
 
 // findOwned finds a granted lease that the caller may change.
 func (l *Ledger) findOwned(id string, caller policy.Caller) (*entry, *refusal.Error) {
 	if e := l.byID[id]; e != nil && e.IsGranted() {
 		return e, caller.CheckOwner(l.config, &e.Lease.Lease)
+	}
+	if e := l.byID[id]; e != nil {
+		return nil, refusal.New(refusal.NotFound, "lease %s has not begun: it is %s: %s", id, e.State(), l.viewOf(e).Detail)
 	}
 	past, found := l.Lease(id)
 	if !found || past.State != lease.StateEnded {
@@ -39,7 +40,7 @@ func (e *entry) refuseAsEnding() *refusal.Error {
 	return refusal.New(refusal.Ended, "lease %s is ending: %s", e.ID, e.End.Detail)
 }
 
-// Release ends a lease. Releasing it again is no error.
+// Release ends a lease, a booking or a place in the queue. Releasing it again is no error.
 type Release struct {
 	Ticket   Ticket
 	Caller   policy.Caller
@@ -49,6 +50,12 @@ type Release struct {
 
 // decide returns the lease and how it ends. With no lease and no refusal, it is ending or has ended already.
 func (release Release) decide(l *Ledger) (*entry, record.End, *refusal.Error) {
+	if e := l.byID[release.ID]; e != nil && e.request != nil {
+		if refused := release.Caller.CheckOwner(l.config, &e.Lease.Lease); refused != nil {
+			return nil, record.End{}, refused
+		}
+		return e, cancelledBy(release.Caller, l.now), nil
+	}
 	e, refused := l.findLive(release.ID, release.Caller)
 	switch {
 	case refused != nil && refused.Reason == refusal.Ended:
@@ -66,10 +73,21 @@ func (release Release) decide(l *Ledger) (*entry, record.End, *refusal.Error) {
 
 func (release Release) propose(l *Ledger) record.Changes {
 	e, end, _ := release.decide(l)
-	if e == nil {
-		return record.Changes{}
+	var proposal record.Changes
+	switch {
+	case e == nil:
+	case e.request == nil:
+		proposal = proposeLease(e, func(changed *record.Lease) { changed.End = end })
+	case e.request.job != nil:
+		proposal = CancelJob{Caller: release.Caller, ID: e.Task}.propose(l)
+	case e.request.isStored:
+		proposal.PutWaiter(e.request.ID, nil)
 	}
-	return proposeLease(e, func(changed *record.Lease) { changed.End = end })
+	return proposal
+}
+
+func cancelledBy(caller policy.Caller, now time.Time) record.End {
+	return record.End{Reason: record.Cancelled, Detail: "cancelled by " + caller.Name, At: now}
 }
 
 func (release Release) apply(l *Ledger) {
@@ -78,50 +96,19 @@ func (release Release) apply(l *Ledger) {
 		l.refuse(release.Ticket, refused)
 		return
 	}
-	if e != nil {
+	switch {
+	case e == nil:
+	case e.request == nil:
 		l.end(e, end.Reason, end.Detail)
+	default:
+		if j := e.request.job; j != nil {
+			_, index := record.SplitTaskID(e.Task)
+			l.editJob(j, j.Cancel(index, end))
+		}
+		l.cancelRequest(e.request, end)
 	}
 	view, _ := l.Lease(release.ID)
 	l.reply(release.Ticket, view)
-}
-
-// Renew makes a lease last for TTL from now.
-type Renew struct {
-	Ticket Ticket
-	Caller policy.Caller
-	ID     string
-	TTL    time.Duration // 0 means as long as last time
-}
-
-// decide returns the lease and its new ttl, which is 0 for one that does not expire and is left so.
-func (renew Renew) decide(l *Ledger) (*entry, time.Duration, *refusal.Error) {
-	e, refused := l.findLive(renew.ID, renew.Caller)
-	if refused != nil {
-		return nil, 0, refused
-	}
-	ttl, refused := policy.RenewalTTL(l.config, renew.Caller, &e.Lease.Lease, renew.TTL, l.now)
-	return e, ttl, refused
-}
-
-func (renew Renew) propose(l *Ledger) record.Changes {
-	e, ttl, refused := renew.decide(l)
-	if refused != nil || ttl == 0 {
-		return record.Changes{}
-	}
-	return proposeLease(e, func(changed *record.Lease) { changed.Renew(l.now, ttl) })
-}
-
-func (renew Renew) apply(l *Ledger) {
-	e, ttl, refused := renew.decide(l)
-	if refused != nil {
-		l.refuse(renew.Ticket, refused)
-		return
-	}
-	if ttl > 0 {
-		e.Renew(l.now, ttl)
-		l.emit(e.event(record.EventRenewed, fmt.Sprintf("renewed for %s by %s", share.FormatDuration(ttl), renew.Caller.Name)))
-	}
-	l.reply(renew.Ticket, l.viewOf(e))
 }
 
 // Label notes which container uses a lease.

@@ -22,7 +22,7 @@ func (l *Ledger) snapshotCards() place.Cards {
 
 // snapshot returns the host as policy sees it.
 func (l *Ledger) snapshot() policy.Host {
-	host := policy.Host{Config: l.config, Now: l.now, Cards: l.snapshotCards(), Problem: l.hostProblem()}
+	host := policy.Host{Config: l.config, Now: l.now, Cards: l.snapshotCards(), Problem: l.hostProblem(), Bookings: l.bookings(), Spending: l.spending}
 	for _, e := range l.entries {
 		if len(e.allocations) == 0 {
 			continue

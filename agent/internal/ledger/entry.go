@@ -8,6 +8,7 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/lease"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/ids"
 )
 
 // entry is a lease in the ledger. It ties the lease to its allocations, and to the callers that wait for it.
@@ -51,6 +52,11 @@ func (l *Ledger) remove(e *entry) {
 	}
 	if e.stored != nil {
 		l.out.Changes.PutLease(e.ID, nil)
+		for _, r := range l.requests {
+			if e.Created.Before(r.Arrived) {
+				r.AdvancedAt = l.now
+			}
+		}
 	}
 	e.dropAllocations()
 	e.Become(lease.Ended)
@@ -130,22 +136,10 @@ func (l *Ledger) entriesWhere(match func(*entry) bool) []*entry {
 
 func (l *Ledger) newID() string {
 	for {
-		// A letter keeps YAML and spreadsheets from reading the id as a number.
-		id := l.randomText(6)
-		if l.byID[id] == nil && strings.Trim(id, "23456789") != "" {
+		if id := ids.New(l.random.IntN); l.byID[id] == nil && l.jobs[id] == nil {
 			return id
 		}
 	}
-}
-
-func (l *Ledger) randomText(length int) string {
-	// With no vowels there are no words, and no character here looks like another.
-	const alphabet = "23456789bcdfghjkmnpqrstvwxz"
-	text := make([]byte, length)
-	for i := range text {
-		text[i] = alphabet[l.random.IntN(len(alphabet))]
-	}
-	return string(text)
 }
 
 // processes returns what runs on the lease's devices.

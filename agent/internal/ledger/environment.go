@@ -31,6 +31,12 @@ func (v LeaseView) Environment() map[string]string {
 		"FRACGPU_MEMORY_MIB":   strconv.Itoa(smallest.MemoryMiB),
 	}
 	env[record.KeyVariable] = v.Key
+	if v.Task != "" {
+		job, index := record.SplitTaskID(v.Task)
+		env["FRACGPU_JOB"] = job
+		env["FRACGPU_TASK"] = strconv.Itoa(index)
+		env["FRACGPU_ATTEMPT"] = strconv.Itoa(v.Attempt)
+	}
 	maps.Copy(env, smallest.Env)
 	if smallest.Fraction > 0 {
 		env["FRACGPU_FRACTION"] = strconv.FormatFloat(smallest.Fraction, 'f', -1, 64)

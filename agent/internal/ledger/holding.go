@@ -1,6 +1,8 @@
 package ledger
 
 import (
+	"time"
+
 	"github.com/fracgpu/fracgpu/agent/internal/explain"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 )
@@ -9,7 +11,7 @@ import (
 func (l *Ledger) Holdings() []record.Event {
 	var all []record.Event
 	for _, e := range l.entriesWhere((*entry).IsGranted) {
-		all = append(all, record.Event{Time: l.now, Lease: e.ID, Owner: e.Owner, Held: e.holding()})
+		all = append(all, record.Event{Time: l.now, Lease: e.ID, Owner: e.Owner, Held: e.holding(l.now)})
 	}
 	for c, uses := range l.unleased {
 		for _, use := range uses {
@@ -19,8 +21,8 @@ func (l *Ledger) Holdings() []record.Event {
 	return all
 }
 
-func (e *entry) holding() *record.Holding {
-	held := &record.Holding{Team: e.Team, Name: e.Name, From: e.Created}
+func (e *entry) holding(now time.Time) *record.Holding {
+	held := &record.Holding{Team: e.Team, Name: e.Name, From: e.Created, Use: e.Use(now)}
 	for _, a := range e.allocations {
 		one := record.HeldShare{Fraction: a.Fraction, Part: a.Fraction}
 		if a.On != nil && a.On.Present {

@@ -34,7 +34,9 @@ func (storage Storage) apply(l *Ledger) {
 		return
 	}
 	for _, r := range slices.Clone(l.requests) {
-		l.refuseRequest(r, refusal.CannotStore(storage.Err))
+		if r.Room == nil {
+			l.refuseRequest(r, refusal.CannotStore(storage.Err))
+		}
 	}
 }
 
@@ -93,13 +95,16 @@ func (jump ClockJump) apply(l *Ledger) {
 			}
 		}
 	}
-	shift(&l.resetEndedAt)
+	shift(&l.resetEndedAt, &l.startedAt)
 	l.refreshedAt = time.Time{}
 	for _, e := range l.entries {
 		shift(e.Times()...)
 	}
 	for _, r := range l.requests {
-		shift(&r.Arrived, &r.activeSince, &r.rounds.nextAt)
+		shift(&r.Arrived, &r.AdvancedAt, &r.activeSince, &r.placedAt, &r.rounds.nextAt)
+	}
+	for _, j := range l.openJobs {
+		shift(&j.WaitingSince, &j.pausedUntil)
 	}
 	for _, uses := range l.unleased {
 		for _, use := range uses {

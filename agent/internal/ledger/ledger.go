@@ -14,6 +14,7 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/config"
 	"github.com/fracgpu/fracgpu/agent/internal/explain"
 	"github.com/fracgpu/fracgpu/agent/internal/place"
+	"github.com/fracgpu/fracgpu/agent/internal/policy"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/proc"
 	"github.com/fracgpu/fracgpu/internal/vgpu"
@@ -50,6 +51,14 @@ type Ledger struct {
 	awaitedPolls map[*card.Card]bool // a request is refused only once these have been polled again
 	refreshedAt  time.Time
 	reservations []place.Reservation
+	startedAt    time.Time // when the queue was first served
+	bookingTurn  int       // whose room is checked next
+
+	jobs     map[string]*jobEntry
+	openJobs []*jobEntry // those that have not finished, oldest first
+
+	spending      policy.Spending // nil while no budget needs it
+	budgetsWarned map[string]time.Time
 
 	now time.Time
 	seq uint64
@@ -59,15 +68,17 @@ type Ledger struct {
 // New returns the ledger of a host in the given boot. The seed must be secret.
 func New(settings *config.Config, stored record.State, boot string, seed [32]byte) *Ledger {
 	l := &Ledger{
-		config:       settings,
-		boot:         boot,
-		random:       rand.New(rand.NewChaCha8(seed)),
-		byUUID:       map[string]*card.Card{},
-		storedCards:  map[string]record.Card{},
-		byID:         map[string]*entry{},
-		nextKill:     map[proc.ID]time.Time{},
-		unleased:     map[*card.Card]map[proc.ID]*unleasedUse{},
-		awaitedPolls: map[*card.Card]bool{},
+		config:        settings,
+		boot:          boot,
+		random:        rand.New(rand.NewChaCha8(seed)),
+		byUUID:        map[string]*card.Card{},
+		storedCards:   map[string]record.Card{},
+		byID:          map[string]*entry{},
+		nextKill:      map[proc.ID]time.Time{},
+		unleased:      map[*card.Card]map[proc.ID]*unleasedUse{},
+		jobs:          map[string]*jobEntry{},
+		budgetsWarned: map[string]time.Time{},
+		awaitedPolls:  map[*card.Card]bool{},
 	}
 	for _, one := range stored.Cards {
 		l.addCard(one)
@@ -76,6 +87,8 @@ func New(settings *config.Config, stored record.State, boot string, seed [32]byt
 	for _, one := range slices.SortedFunc(slices.Values(stored.Leases), oldestFirst) {
 		l.load(one)
 	}
+	l.loadWaiters(stored.Waiters)
+	l.loadJobs(stored.Jobs, stored.Tasks)
 	return l
 }
 

@@ -18,6 +18,9 @@ func (l *Ledger) advanceLease(e *entry) {
 	if e.IsLive() && e.IsBound() && e.Holder.Boot != l.boot {
 		l.end(e, record.Finished, "its command ended with a reboot")
 	}
+	if e.Holder.Attached && !e.IsBound() && e.Holder.Boot != l.boot {
+		e.SetMembers(nil) // those that had entered it
+	}
 	// The first poll shows whose terminals the warning is for.
 	if e.IsLive() && !l.awaitsFirstPoll(e) {
 		l.carryOut(e, e.CheckExpiry(l.now, warnBefore))
@@ -28,6 +31,7 @@ func (l *Ledger) advanceLease(e *entry) {
 		l.carryOut(e, e.CheckIdle(l.now, warnBefore, active))
 	}
 	l.answerAttach(e)
+	l.followTask(e)
 	if e.IsLive() {
 		l.restore(e)
 	} else {
@@ -85,7 +89,10 @@ func (l *Ledger) windDown(e *entry) {
 	if polled {
 		running = append(running, l.membersToStop(e, running)...)
 	}
-	l.stopProcessesOf(e, running)
+	// What an earlier poll has shown of a finished command has most likely exited with it.
+	if e.End.Reason != record.Finished || polled {
+		l.stopProcessesOf(e, running)
+	}
 	// A card that cannot be polled never shows the processes gone. Any that outlive
 	// the KILL turn up as unleased when the card is back, and that keeps their room.
 	givenUp := !allCardsAnswer && l.now.Sub(e.End.At) >= l.config.Policy.GracePeriod.Duration+2*killInterval
@@ -103,7 +110,7 @@ func (l *Ledger) membersToStop(e *entry, listed []gpu.Process) []gpu.Process {
 			if !other.IsLive() {
 				return false
 			}
-			isInInnerRun := other.Holder.Attached && other.IsNestedIn(e.Lease) && (other.Holder.ID == member.ID || other.HasMember(member.ID))
+			isInInnerRun := other.Holder.Attached && other.IsNestedIn(e.Lease) && other.HasMember(member.ID)
 			return isInInnerRun || other.anyAllocation(func(a *card.Allocation) bool { return slices.ContainsFunc(a.Processes, isMember) })
 		})
 	})
@@ -130,14 +137,11 @@ func (l *Ledger) stopProcessesOf(e *entry, processes []gpu.Process) {
 }
 
 func (l *Ledger) finishEnding(e *entry) {
-	const remembered = 256
-	view := l.viewOf(e)
-	view.State = lease.StateEnded
-	l.ended = append(l.ended[max(0, len(l.ended)+1-remembered):], view)
-
+	l.remember(e)
+	l.notePeak(e)
 	ended := e.event(record.EventEnded, e.End.Detail)
 	ended.Reason = string(e.End.Reason)
-	ended.Held = e.holding()
+	ended.Held = e.holding(l.now)
 	l.emit(ended)
 
 	for _, a := range e.allocations {

@@ -164,6 +164,9 @@ func (m *model) renew(t *rapid.T) {
 	held := m.anyLease(t)
 	renew := Renew{Ticket: Ticket(m.next()), Caller: member(held.Owner.UID), ID: held.ID, TTL: time.Minute}
 	m.apply(renew)
+	if refused := m.replies[renew.Ticket].Refusal; refused != nil && held.LetIn.Waiter != "" {
+		return
+	}
 	if reply := m.replies[renew.Ticket]; reply.Refusal != nil || !reply.Leases[0].Expires.Equal(m.now.Add(time.Minute)) {
 		t.Fatalf("the renewal got %+v", reply)
 	}
@@ -206,7 +209,7 @@ func (m *model) finishCommand(t *rapid.T) {
 		}
 	}
 	delete(m.promised, held.ID)
-	m.apply(Family{Lease: held.ID, Holder: held.Holder})
+	m.apply(Families{{Lease: held.ID, Holder: held.Holder}})
 	if after, _ := m.ledger.Lease(held.ID); after.End.Reason != record.Finished {
 		t.Fatalf("the lease outlives its command: %+v", after)
 	}

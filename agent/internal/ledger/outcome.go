@@ -66,7 +66,10 @@ func (l *Ledger) refuse(ticket Ticket, refused *refusal.Error) {
 // emit sends an event out, and has it stored if it belongs in the history.
 func (l *Ledger) emit(event record.Event) {
 	event.Time = l.now
-	l.out.Events = append(l.out.Events, event)
+	l.publish(event)
+	if event.Held != nil && l.spending != nil {
+		l.spending.Add(event, l.now)
+	}
 	// While the disk refuses writes, only what is billed is kept for later.
 	if event.Kind.IsHistory() && (l.diskErr == nil || event.Held != nil) {
 		l.out.Changes.History = append(l.out.Changes.History, event)
@@ -74,12 +77,18 @@ func (l *Ledger) emit(event record.Event) {
 	}
 }
 
+// publish sends an event out without storing it.
+func (l *Ledger) publish(event record.Event) {
+	event.Time = l.now
+	l.out.Events = append(l.out.Events, event)
+}
+
 func hostEvent(kind record.EventKind, message string) record.Event {
 	return record.Event{Kind: kind, Message: message}
 }
 
 func (e *entry) event(kind record.EventKind, message string) record.Event {
-	return record.Event{Kind: kind, Lease: e.ID, Owner: e.Owner, Message: message}
+	return record.Event{Kind: kind, Lease: e.ID, Task: e.Task, Owner: e.Owner, Message: message}
 }
 
 // collectChanges has every record stored that differs from its stored copy. No code need say what it has changed.

@@ -37,7 +37,12 @@ func (l *Ledger) serveQueue() {
 	}
 	l.roomChanged = false
 	clear(l.awaitedPolls)
-	waiting := slices.DeleteFunc(slices.Clone(l.requests), func(r *request) bool { return r.phase == placed })
+	if refresh {
+		l.dropAbsent()
+		l.reviewBookings()
+		l.warnOfBudgets(l.entries)
+	}
+	waiting := slices.DeleteFunc(slices.Clone(l.requests), func(r *request) bool { return r.phase == placed || r.phase == booked })
 	p := &pass{Pass: policy.NewPass(l.noteBorrowers())}
 	if refresh {
 		l.refreshedAt = l.now
@@ -50,7 +55,11 @@ func (l *Ledger) serveQueue() {
 			break
 		}
 		// Room that is taken changes whose turn it is, so the rest are put in order again.
+		job := waiting[taker].job
 		waiting = waiting[taker+1:]
+		if job != nil {
+			waiting = append(waiting, l.queueTasks(job)...)
+		}
 		p.Update(l.noteBorrowers())
 	}
 	l.reservations = p.Reservations()
@@ -68,7 +77,9 @@ func sortByTurn(requests []*request, p *pass) {
 	for _, r := range requests {
 		r.turn = p.Turn(&r.Waiter)
 	}
-	slices.SortFunc(requests, func(a, b *request) int { return cmp.Or(cmp.Compare(a.turn, b.turn), cmp.Compare(a.arrival, b.arrival)) })
+	slices.SortFunc(requests, func(a, b *request) int {
+		return cmp.Or(cmp.Compare(a.turn, b.turn), a.Arrived.Compare(b.Arrived), cmp.Compare(a.arrival, b.arrival))
+	})
 }
 
 // noteBorrowers takes a snapshot of the host, and tells the owner of each lease that has begun to borrow.
@@ -88,6 +99,12 @@ func (l *Ledger) noteBorrowers() policy.Host {
 
 // serve carries out policy's verdict on one request. It reports whether the request took room.
 func (l *Ledger) serve(r *request, p *pass) bool {
+	if r.phase == answered { // with another request of its job
+		return false
+	}
+	if r.IsBooking() && r.Room == nil {
+		return l.book(r, p)
+	}
 	newRound := l.beginRoundIfDue(r)
 	if r.phase == queued && !newRound && !p.ShouldDecide(&r.Waiter) {
 		l.keepWaiting(r, p, r.waitingFor)
@@ -111,11 +128,15 @@ func (l *Ledger) serve(r *request, p *pass) bool {
 		p.Update(l.noteBorrowers())
 		verdict = p.Decide(&r.Waiter, mayAwait)
 	}
+	r.isForbidden = verdict.Kind == policy.Forbidden
 	switch {
 	case verdict.Kind == policy.Fits && r.DryRun:
 		l.answerDryRun(r, verdict.Plan)
 	case verdict.Kind == policy.Fits:
-		l.place(r, verdict.Plan)
+		l.place(r, verdict)
+		return true
+	case verdict.Kind == policy.Held:
+		l.keepWaiting(r, p, "its room is kept until its client is back")
 		return true
 	case verdict.Kind == policy.Promised:
 		r.become(promised)
@@ -143,9 +164,7 @@ func (l *Ledger) serveWithoutRoom(r *request, p *pass) {
 	if r.phase == promised {
 		r.become(seeking)
 	}
-	if hiding := p.CardToProbe(&r.Waiter); hiding != nil {
-		l.byUUID[hiding.UUID].Probe()
-		r.waitingFor = "enabling MIG to read the card's profiles"
+	if l.probeFor(r, p) {
 		return
 	}
 	// A request that will wait behind another loses nothing by the cards' regular polls.
@@ -162,32 +181,36 @@ func (l *Ledger) serveWithoutRoom(r *request, p *pass) {
 		l.refuseRequest(r, p.WithWaysOut(&r.Waiter, why.Refusal))
 	case !r.canOutwait(why.Refusal.Reason):
 		l.refuseRequest(r, why.Refusal)
-	case l.keepWaiting(r, p, firstLine(why.Refusal)):
+	case l.keepWaiting(r, p, firstLine(why.Refusal)) && r.Room == nil:
 		p.ReserveIfFirst(&r.Waiter)
 	}
 }
 
-// canOutwait reports whether an obstacle of that kind can pass while the request waits.
-func (r *request) canOutwait(reason refusal.Reason) bool {
-	switch reason {
-	case refusal.NoRoom, refusal.CardInUse, refusal.NotReady:
-		return true
-	case refusal.Hardware:
-		return r.phase == queued // one that has waited does not lose its place to a single failure
-	default:
-		return false
+// probeFor turns MIG on where only that can show whether the request fits, and reports whether it did.
+func (l *Ledger) probeFor(r *request, p *pass) bool {
+	hiding := p.CardToProbe(&r.Waiter)
+	if hiding != nil {
+		l.byUUID[hiding.UUID].Probe()
+		r.waitingFor = "enabling MIG to read the card's profiles"
 	}
+	return hiding != nil
+}
+
+// canOutwait reports whether the request waits for an obstacle of that kind to pass. One that has waited does not lose its place to a single failure.
+func (r *request) canOutwait(reason refusal.Reason) bool {
+	return reason.MayPass() || (reason == refusal.Hardware && r.phase == queued)
 }
 
 // keepWaiting gives the request the next position in the queue, unless it has waited for as long as it would.
 func (l *Ledger) keepWaiting(r *request, p *pass, why string) (waits bool) {
-	if limit := r.asked.WaitFor; limit > 0 && l.now.Sub(r.Arrived) >= limit {
+	if limit := r.waitFor; limit > 0 && l.now.Sub(r.Arrived) >= limit {
 		l.refuseRequest(r, refusal.New(refusal.NoRoom, "gave up after waiting %s: %s", share.FormatDuration(limit), why))
 		return false
 	}
 	p.queued++
-	if r.position == 0 {
+	if r.position == 0 && r.job == nil {
 		l.emit(r.entries[0].event(record.EventQueued, fmt.Sprintf("number %d in the queue: %s", p.queued, why)))
+		l.storeWaiter(r)
 	}
 	r.become(queued)
 	r.position = p.queued

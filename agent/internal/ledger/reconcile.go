@@ -22,7 +22,8 @@ func (Tick) apply(*Ledger) {}
 // TickInterval returns how often the ledger needs a Tick, as things stand.
 func (l *Ledger) TickInterval() time.Duration {
 	hasWatchedProcess := func(c *card.Card) bool { return len(c.State.Processes) > 0 && c.IsWatched(l.anyBound) }
-	if len(l.requests) > 0 || slices.ContainsFunc(l.entries, (*entry).IsEnding) || slices.ContainsFunc(l.cards, hasWatchedProcess) {
+	isPressing := func(r *request) bool { return r.phase != booked || r.IsDue(l.config, l.now.Add(2*time.Second)) }
+	if slices.ContainsFunc(l.requests, isPressing) || slices.ContainsFunc(l.entries, (*entry).IsEnding) || slices.ContainsFunc(l.cards, hasWatchedProcess) {
 		return card.FastPollInterval
 	}
 	return time.Second
@@ -49,9 +50,11 @@ func (l *Ledger) Apply(now time.Time, input Input) Outcome {
 func (l *Ledger) reconcile() {
 	l.advance(l.cards, slices.Clone(l.entries))
 	l.forgetStoppedProcesses()
-	l.anyBound = slices.ContainsFunc(l.entries, (*entry).IsBound)
+	l.advanceJobs()
+	l.anyBound = slices.ContainsFunc(l.entries, func(e *entry) bool { return e.IsBound() || e.Holder.Attached })
 	if l.host.Surveyed {
 		l.serveQueue()
+		l.closeFinishedJobs()
 	}
 	for _, c := range l.cards {
 		l.orderNextStep(c)

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -13,19 +14,24 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/refusal"
 )
 
-// request is an Ask that has not been answered. It is not stored: after a restart its client asks again.
+// request is for leases that have not been granted yet: those of an Ask, of a booking, or of a job's next task.
 type request struct {
 	policy.Waiter
-	asked   policy.Request
-	phase   requestPhase
-	tickets []Ticket
-	entries []*entry // none for a dry run
+	phase        requestPhase
+	tickets      []Ticket
+	entries      []*entry // none for a dry run
+	job          *jobEntry
+	waitFor      time.Duration // 0 means for as long as it takes
+	isStored     bool
+	clientIsGone bool // it is from before a reboot
 
 	arrival     uint64    // the ledger's seq when it came
 	turn        float64   // its rank in the current pass
 	position    int       // in the queue, from 1; 0 until it has been queued
 	waitingFor  string    // in words
+	isForbidden bool      // it waits for a rule to allow it, and not for room
 	activeSince time.Time // when it last began to seek room from outside the queue
+	placedAt    time.Time
 	rounds      rounds
 }
 
@@ -35,6 +41,7 @@ type requestPhase string
 const (
 	seeking  requestPhase = "seeking"  // it is decided on in every pass, and should not take long
 	queued   requestPhase = "queued"   // it waits for room, or for a cap to allow it
+	booked   requestPhase = "booked"   // it has room kept for it, and waits for its time
 	promised requestPhase = "promised" // room that is being freed is set aside for it
 	placed   requestPhase = "placed"   // it has room, and its devices are being made
 	answered requestPhase = "answered"
@@ -42,7 +49,8 @@ const (
 
 // requestTransitions lists the other phases that each phase can lead to.
 var requestTransitions = map[requestPhase][]requestPhase{
-	seeking:  {queued, promised, placed, answered},
+	seeking:  {queued, booked, promised, placed, answered},
+	booked:   {queued, answered},
 	queued:   {promised, placed, answered},
 	promised: {seeking, queued, placed, answered},
 	placed:   {seeking, answered},
@@ -56,16 +64,28 @@ func (r *request) become(next requestPhase) {
 	r.phase = next
 }
 
-// place gives the request the room that the plan has found for it.
-func (l *Ledger) place(r *request, plan place.Plan) {
-	if refused := l.commit(plan, r.entries); refused != nil {
+// place gives the request the room that policy has found for it.
+func (l *Ledger) place(r *request, verdict policy.Verdict) {
+	// A booking may get other room than was kept, and must find that again after a restart.
+	if r.Room != nil {
+		r.Room = l.snapshotCards().Book(verdict.Plan)
+		l.storeWaiter(r)
+	}
+	if refused := l.commit(verdict.Plan, r.entries); refused != nil {
 		l.refuseRequest(r, refused)
 		return
 	}
 	r.become(placed)
 	r.rounds.placements++
+	r.placedAt = l.now
+	r.waitingFor = ""
 	for _, e := range r.entries {
 		e.Become(lease.Preparing)
+		e.Yields = verdict.Yields
+		e.LetIn = verdict.LetIn
+	}
+	if r.job != nil {
+		r.job.WaitingSince = l.now
 	}
 }
 
@@ -85,14 +105,18 @@ func (l *Ledger) grantIfReady(r *request) {
 		l.unplace(r)
 		return
 	}
-	if slices.ContainsFunc(r.entries, func(e *entry) bool { return !e.isReady() }) {
+	if slices.ContainsFunc(r.entries, func(e *entry) bool { return !e.isReady() }) || l.now.Before(r.Draft.Starts) {
 		return
 	}
 	for _, e := range r.entries {
 		l.grant(e)
 	}
+	l.warnOfBudgets(r.entries)
 	for _, ticket := range r.tickets {
 		l.reply(ticket, l.viewsOf(r.entries)...)
+	}
+	if r.job != nil {
+		l.grantTask(r)
 	}
 	l.finish(r)
 	// Waiters may preempt the lease now, and its replicas may be on other cards.
@@ -111,6 +135,8 @@ func hasLostItsRoom(a *card.Allocation) bool {
 
 func (l *Ledger) grant(e *entry) {
 	e.Grant(l.now)
+	l.endBeforeBookings(e)
+	l.giveAlias(e)
 	l.out.Granted = append(l.out.Granted, e.ID)
 	for _, a := range e.allocations {
 		for _, process := range a.On.Unleased {
@@ -121,7 +147,7 @@ func (l *Ledger) grant(e *entry) {
 		e.toldTo = e.request.tickets[0]
 	}
 	granted := e.event(record.EventGranted, e.Spec.Share.Describe()+" on "+e.describeDevices())
-	granted.Waited = l.now.Sub(e.request.Arrived)
+	granted.Waited = l.now.Sub(cmp.Or(e.Starts, e.request.Arrived))
 	l.emit(granted)
 }
 
@@ -140,18 +166,31 @@ func (l *Ledger) answerDryRun(r *request, plan place.Plan) {
 }
 
 func (l *Ledger) refuseRequest(r *request, refused *refusal.Error) {
+	if r.Room != nil {
+		l.keepBooking(r, firstLine(refused))
+		return
+	}
 	for _, ticket := range r.tickets {
 		l.refuse(ticket, refused)
 	}
-	if !r.asked.DryRun {
-		l.emit(record.Event{Kind: record.EventRefused, Owner: r.asked.Caller.User, Message: refused.Message, Reason: string(refused.Reason)})
+	if !r.DryRun {
+		event := refusalEvent(r.Draft.Owner, refused)
+		event.Task = r.Draft.Task
+		l.emit(event)
 	}
 	l.drop(r)
+	if r.job != nil && refused.Reason != refusal.Storage {
+		l.endQueuedTasks(r.job, record.TaskFailed, firstLine(refused))
+	}
+}
+
+func refusalEvent(owner record.User, refused *refusal.Error) record.Event {
+	return record.Event{Kind: record.EventRefused, Owner: owner, Message: refused.Message, Reason: string(refused.Reason)}
 }
 
 // drop ends a request that gets no leases.
 func (l *Ledger) drop(r *request) {
-	if r.phase == queued || r.phase == promised {
+	if r.phase != seeking {
 		l.roomChanged = true // room may have been set aside for it
 	}
 	for _, e := range r.entries {
@@ -164,6 +203,12 @@ func (l *Ledger) finish(r *request) {
 	r.become(answered)
 	for _, e := range r.entries {
 		e.request = nil
+	}
+	if r.isStored {
+		l.out.Changes.PutWaiter(r.ID, nil)
+	}
+	if r.job != nil {
+		delete(r.job.requests, r.ID)
 	}
 	l.requests = slices.DeleteFunc(l.requests, func(other *request) bool { return other == r })
 }

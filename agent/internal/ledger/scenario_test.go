@@ -82,6 +82,15 @@ func (s *scenario) do(words []string) string {
 		_, ask.Wait = options["wait"]
 		ask.WaitFor, ask.TTL, ask.Idle = duration(options["wait"]), duration(options["ttl"]), duration(options["idle"])
 		ask.Class, ask.Team, ask.Name, ask.Spec.Isolation, ask.RequestID = options["class"], options["team"], options["name"], record.Isolation(options["isolation"]), words[1]
+		if _, bound := options["bound"]; bound {
+			ask.Bound, ask.Caller.Process.PID = true, s.next()
+		}
+		if at := duration(options["at"]); at > 0 {
+			ask.Starts = s.now.Add(at)
+		}
+		if _, never := options["never"]; never {
+			ask.NoExpiry, ask.Caller.Operator = true, true
+		}
 		s.apply(ask)
 		asked, _ := s.ledger.LeaseOfRequest(ask.Caller.UID, words[1])
 		s.ids[words[1]] = asked.ID
@@ -91,6 +100,15 @@ func (s *scenario) do(words []string) string {
 		}
 	case "release":
 		s.release(lease.ID)
+	case "renew": // LABEL TTL
+		renew := Renew{Ticket: Ticket(s.next()), Caller: policy.Caller{User: lease.Owner}, ID: lease.ID, TTL: duration(words[2])}
+		if s.apply(renew); s.replies[renew.Ticket].Refusal != nil {
+			s.events = append(s.events, refusalEvent(lease.Owner, s.replies[renew.Ticket].Refusal))
+		}
+	case "drain": // GPU
+		s.apply(Drain{Caller: policy.Caller{User: record.User{Name: "root"}, Operator: true}, GPU: words[1], On: true})
+	case "reboot":
+		s.reboot()
 	case "job": // LABEL MEMORY [PERCENT-BUSY]; it ignores all but SIGKILL
 		memory, _ := share.ParseSize(words[2])
 		c, pid := s.card(lease.Devices[0].Card), s.start(lease, memory)

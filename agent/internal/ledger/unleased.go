@@ -141,6 +141,7 @@ func (use *unleasedUse) event(c *card.Card, now time.Time) record.Event {
 		Held: &record.Holding{
 			Name:   "(unleased)",
 			From:   use.since,
+			Use:    &record.Use{Time: 1, Memory: 1},
 			Shares: []record.HeldShare{{Model: c.Facts.Model, Fraction: part * c.Facts.Fraction, Part: part}},
 		},
 	}

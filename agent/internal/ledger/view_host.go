@@ -22,7 +22,7 @@ type HostView struct {
 	Host
 	Driver   vgpu.Status
 	HandsOff bool
-	Waiting  int // requests that have no room
+	Waiting  int // requests and tasks that have no room
 	Cards    []CardView
 	Missing  []MissingCard
 	Warnings []explain.Warning
@@ -37,6 +37,7 @@ type CardView struct {
 	PathReason  string
 	Healthy     bool
 	Drained     bool
+	DrainReason string
 	Sample      gpu.Sample
 	Sampled     bool // the sample is current
 	SoftFreeMiB int
@@ -70,9 +71,12 @@ func (l *Ledger) Status() HostView {
 		view.Cards = append(view.Cards, l.viewOfCard(l.byUUID[room.UUID], room))
 	}
 	for _, r := range l.requests {
-		if r.phase != placed {
+		if r.phase != placed && r.phase != booked && r.job == nil {
 			view.Waiting++
 		}
+	}
+	for _, j := range l.openJobs {
+		view.Waiting += j.Queued()
 	}
 	return view
 }
@@ -85,6 +89,7 @@ func (l *Ledger) viewOfCard(c *card.Card, room *place.Card) CardView {
 		Mode:        c.Mode(),
 		Healthy:     c.UnhealthyReason() == "",
 		Drained:     c.Drained,
+		DrainReason: c.DrainReason,
 		Unleased:    c.Unleased,
 		Leases:      grantedLeasesOn(c, func(*card.Allocation) bool { return true }),
 		Fits:        explain.WhatFits(place.Cards{room}, anyone),

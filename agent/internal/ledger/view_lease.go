@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/fracgpu/fracgpu/agent/internal/card"
 	"github.com/fracgpu/fracgpu/agent/internal/lease"
+	"github.com/fracgpu/fracgpu/agent/internal/policy"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 )
@@ -14,12 +16,13 @@ import (
 // LeaseView is a lease at one moment. It shares nothing that the ledger will change.
 type LeaseView struct {
 	record.Lease
-	State     lease.State
-	Detail    string
-	Devices   []DeviceView
-	Borrowing bool
-	Position  int    // in the queue
-	Note      string // the last thing that was done to its processes
+	State        lease.State
+	Detail       string
+	Devices      []DeviceView
+	Borrowing    bool
+	Position     int    // in the queue
+	TasksWaiting int    // while it is queued for a task: how many of the job's wait, with this one
+	Note         string // the last thing that was done to its processes
 }
 
 // DeviceView is one allocation of a lease.
@@ -60,16 +63,25 @@ func (l *Ledger) LeaseOfRequest(uid int, requestID string) (LeaseView, bool) {
 
 // LeaseList is the leases that have room or wait for it.
 type LeaseList struct {
-	Granted []LeaseView // oldest first
+	Granted []LeaseView // with the bookings, oldest first
 	Queue   []LeaseView // first in line first
 }
 
 // List returns the leases of the matching owners.
 func (l *Ledger) List(match func(owner record.User) bool) LeaseList {
-	granted := l.entriesWhere(func(e *entry) bool { return e.IsGranted() && match(e.Owner) })
-	waiting := l.entriesWhere(func(e *entry) bool { return e.Phase() == lease.Queued && match(e.Owner) })
+	granted := l.entriesWhere(func(e *entry) bool { return (e.IsGranted() || e.isBooked()) && match(e.Owner) })
+	waiting := l.entriesWhere(func(e *entry) bool { return e.State() == lease.StateQueued && match(e.Owner) })
 	slices.SortStableFunc(waiting, func(a, b *entry) int { return cmp.Compare(a.request.position, b.request.position) })
-	return LeaseList{Granted: l.viewsOf(granted), Queue: l.viewsOf(waiting)}
+	return LeaseList{Granted: l.viewsOf(granted), Queue: append(l.viewsOf(waiting), l.heldBack(match)...)}
+}
+
+func (e *entry) isBooked() bool { return e.request != nil && e.request.Room != nil }
+
+// Forecast returns what tells when the waiters should start. Those that a rule holds back are left out.
+func (l *Ledger) Forecast() policy.Forecast {
+	waiting := slices.DeleteFunc(slices.Clone(l.requests), func(r *request) bool { return r.phase != queued || r.IsBooking() || r.isForbidden })
+	slices.SortStableFunc(waiting, func(a, b *request) int { return cmp.Compare(a.position, b.position) })
+	return policy.NewForecast(l.snapshot(), waitersOf(waiting))
 }
 
 // Leases returns the granted leases, oldest first.
@@ -85,8 +97,15 @@ func (l *Ledger) viewsOf(entries []*entry) []LeaseView {
 
 func (l *Ledger) viewOf(e *entry) LeaseView {
 	view := LeaseView{Lease: e.record(), State: e.State(), Detail: e.detail(), Note: e.Note, Borrowing: e.Borrowing}
-	if e.Phase() == lease.Queued {
-		view.Position = e.request.position
+	switch r := e.request; {
+	case view.State == lease.StateReserved:
+		view.Expires = r.Ends()
+		view.Detail = strings.TrimSuffix("from "+l.formatTime(e.Starts)+"; "+r.waitingFor, "; ")
+	case view.State == lease.StateQueued:
+		view.Position = r.position
+		if r.job != nil {
+			view.TasksWaiting = r.job.Queued()
+		}
 	}
 	for _, a := range e.allocations {
 		view.Devices = append(view.Devices, l.viewOfAllocation(a))
@@ -109,7 +128,7 @@ func (l *Ledger) viewOfAllocation(a *card.Allocation) DeviceView {
 // detail says in words what there is to know beyond the lease's state.
 func (e *entry) detail() string {
 	switch e.State() {
-	case lease.StateQueued:
+	case lease.StateQueued, lease.StateReserved:
 		return cmp.Or(e.request.waitingFor, "looking for room")
 	case lease.StatePreparing, lease.StateRestoring:
 		for _, a := range e.allocations {

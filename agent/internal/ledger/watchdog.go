@@ -21,7 +21,7 @@ const killInterval = time.Second
 // stop sends a process TERM or the checkpoint signal, and KILL from the end of the grace period on. With no grace there is only KILL.
 // It must be called for as long as the process is seen, and reports whether this is the first time.
 func (l *Ledger) stop(process gpu.Process, grace time.Duration, checkpoint bool) (first bool) {
-	if process.UID < 0 {
+	if process.UID < 0 || process.Exited {
 		return false // it is gone, or out of our sight
 	}
 	killAt, known := l.nextKill[process.ID]
@@ -106,9 +106,9 @@ func (l *Ledger) tell(processes []gpu.Process, text string) {
 	}
 }
 
-// tellOwner is tell for processes of a lease. A `fracgpuctl run` that is still there prints the lease's events itself.
+// tellOwner is tell for processes of a lease. A `fracgpuctl run` or a supervisor passes on the lease's events itself.
 func (l *Ledger) tellOwner(e *entry, processes []gpu.Process, text string) {
-	if !e.Holder.Attached || !e.HasMember(e.Holder.ID) {
+	if !e.HasReporter() {
 		l.tell(processes, "lease "+e.ID+": "+text)
 	}
 }

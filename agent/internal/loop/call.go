@@ -36,8 +36,23 @@ func (l *Loop) Call(ctx context.Context, input func(ledger.Ticket) ledger.Input)
 
 // Read takes a snapshot of the ledger, after everything that was posted before.
 func Read[Snapshot any](ctx context.Context, l *Loop, take func(*ledger.Ledger) Snapshot) (Snapshot, error) {
+	return Await(ctx, l, func(book *ledger.Ledger) (Snapshot, bool) { return take(book), true })
+}
+
+// Await is Read for a snapshot that is tried after each change until it is ready. So take must be quick while it is not.
+func Await[Snapshot any](ctx context.Context, l *Loop, take func(*ledger.Ledger) (Snapshot, bool)) (Snapshot, error) {
 	taken := make(chan Snapshot, 1)
-	l.enqueue(func() { l.reads = append(l.reads, func() { taken <- take(l.ledger) }) })
+	read := func() (done bool) {
+		if ctx.Err() != nil {
+			return true
+		}
+		snapshot, ready := take(l.ledger)
+		if ready {
+			taken <- snapshot
+		}
+		return ready
+	}
+	l.enqueue(func() { l.reads = append(l.reads, read) })
 	var none Snapshot
 	select {
 	case snapshot := <-taken:

@@ -11,8 +11,8 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/family"
 	"github.com/fracgpu/fracgpu/agent/internal/lease"
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
-	"github.com/fracgpu/fracgpu/agent/internal/policy"
 	"github.com/fracgpu/fracgpu/agent/internal/refusal"
+	"github.com/fracgpu/fracgpu/internal/proc"
 )
 
 const familyInterval = 300 * time.Millisecond
@@ -44,24 +44,38 @@ func (l *Loop) cgroups() family.Cgroups {
 	return family.Cgroups{Root: l.host.Root, Links: filepath.Join(l.host.RunDir, "cgroups")}
 }
 
-func (l *Loop) scanFamilies(ctx context.Context, thorough bool) (map[string]lease.Binding, error) {
+func (l *Loop) scanFamilies(ctx context.Context, thorough bool, only ...string) (map[string]lease.Binding, error) {
 	l.scanning.Lock() // reports must reach the ledger in the order in which they were made
 	defer l.scanning.Unlock()
 	bindings, err := Read(ctx, l, (*ledger.Ledger).Bindings)
-	for _, report := range l.families.Scan(bindings, thorough) {
-		l.Post(ledger.Family(report))
+	if err != nil {
+		return nil, err
 	}
-	return bindings, err
+	if reports := l.families.Scan(bindings, thorough, only...); len(reports) > 0 {
+		l.Post(ledger.Families(reports))
+	}
+	return bindings, nil
 }
 
-// Rescan brings the families up to date, so that a command that has just exited is not waited for.
-func (l *Loop) Rescan(ctx context.Context) { _, _ = l.scanFamilies(ctx, false) }
+// Rescan brings those leases' families up to date, so that a command that has just exited is not waited for.
+func (l *Loop) Rescan(ctx context.Context, leases ...string) {
+	_, _ = l.scanFamilies(ctx, false, leases...)
+}
+
+// Detach takes a job's supervisor out of its login session.
+func (l *Loop) Detach(ctx context.Context, job string, supervisor proc.ID) error {
+	return l.cgroups().Detach(ctx, job, supervisor)
+}
 
 // Attach puts the caller, and all that it will start, on a lease.
-func (l *Loop) Attach(ctx context.Context, caller policy.Caller, id string) ([]ledger.LeaseView, error) {
+func (l *Loop) Attach(ctx context.Context, attach ledger.Attach) ([]ledger.LeaseView, error) {
+	if attach.Enter {
+		l.entering.Lock() // of two that enter together, the second must find the first one's cgroup
+		defer l.entering.Unlock()
+	}
 	var refused *refusal.Error
 	view, err := Read(ctx, l, func(book *ledger.Ledger) (found ledger.LeaseView) {
-		found, refused = book.MayAttach(id, caller)
+		found, refused = book.MayAttach(attach)
 		return found
 	})
 	if err != nil {
@@ -70,18 +84,19 @@ func (l *Loop) Attach(ctx context.Context, caller policy.Caller, id string) ([]l
 	if refused != nil {
 		return nil, refused
 	}
-	cgroup := view.Holder.Cgroup
-	if view.Holder.Attached {
+	attach.Cgroup = view.Holder.Cgroup
+	if view.HasAttached(attach.Caller.Process) {
 		// The holder is about to exit and leave children behind. This is the last moment at which they are its descendants.
-		_, _ = l.scanFamilies(ctx, true)
+		_, _ = l.scanFamilies(ctx, true, attach.ID)
 	} else if !l.Config().HandsOff {
-		cgroup, err = l.cgroups().Confine(ctx, view.Lease, caller.Process)
+		attach.Cgroup, err = l.cgroups().Confine(ctx, view.Lease, attach.Caller.Process)
 		if err != nil {
-			slog.Warn("the lease gets no cgroup; its processes are followed by descent", "lease", id, "error", err)
+			slog.Warn("a command gets no cgroup; its processes are followed by descent", "lease", attach.ID, "error", err)
 		}
 	}
 	return l.Call(ctx, func(ticket ledger.Ticket) ledger.Input {
-		return ledger.Attach{Ticket: ticket, Caller: caller, ID: id, Cgroup: cgroup}
+		attach.Ticket = ticket
+		return attach
 	})
 }
 

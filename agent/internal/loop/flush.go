@@ -37,10 +37,7 @@ func (l *Loop) flush() {
 	for _, reply := range outcome.Replies {
 		l.answer(l.withoutRevoked(reply, revoked))
 	}
-	for _, read := range l.reads {
-		read()
-	}
-	l.reads = nil
+	l.reads = slices.DeleteFunc(l.reads, func(read func() bool) bool { return read() })
 	if l.ledger.AnyBound() && len(l.bound) == 0 {
 		l.bound <- struct{}{}
 	}
@@ -96,7 +93,7 @@ func (l *Loop) revokeFailed(granted []string, commitErr error, publishErrs map[s
 	revoked := map[string]*refusal.Error{}
 	for _, id := range granted {
 		switch {
-		case commitErr != nil && l.pending.Changes.Leases[id] != nil:
+		case commitErr != nil && (l.pending.Changes.Leases[id] != nil || l.pending.Changes.Waiters[id] != nil):
 			revoked[id] = refusal.CannotStore(commitErr)
 		case publishErrs[id] != nil:
 			revoked[id] = refusal.New(refusal.Storage, "fracgpud cannot write the lease's spec for containers (%v); free some space there and try again", publishErrs[id])

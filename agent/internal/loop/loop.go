@@ -4,6 +4,7 @@ package loop
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,6 +13,8 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/family"
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/order"
+	"github.com/fracgpu/fracgpu/agent/internal/policy"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/agent/internal/store"
 	"github.com/fracgpu/fracgpu/agent/internal/worker"
 	"github.com/fracgpu/fracgpu/internal/cdi"
@@ -36,6 +39,7 @@ type Loop struct {
 
 	bound    chan struct{} // there are families to follow
 	scanning sync.Mutex
+	entering sync.Mutex
 	families family.Tracker
 
 	// Only Run's goroutine touches the rest.
@@ -45,7 +49,7 @@ type Loop struct {
 	orders      map[string]chan<- order.Order
 	callers     map[ledger.Ticket]chan<- ledger.Reply
 	pending     ledger.Outcome // decided, but not yet stored or carried out
-	reads       []func()
+	reads       []func() (done bool)
 	unpublished map[string]ledger.LeaseView // their CDI specs could not be written yet
 	publishedAt time.Time
 	cdiProblem  string
@@ -93,6 +97,10 @@ func (l *Loop) Run(ctx context.Context) {
 		for taken := 1; taken < maxBatch && len(l.inbox) > 0; taken++ {
 			(<-l.inbox)()
 		}
+		// The stop has cut off the callers, who have not given up their places in the queue by that.
+		if ctx.Err() != nil {
+			return
+		}
 		l.flush()
 		if wanted := l.ledger.TickInterval(); wanted != interval {
 			interval = wanted
@@ -101,7 +109,31 @@ func (l *Loop) Run(ctx context.Context) {
 	}
 }
 
-func (l *Loop) apply(input ledger.Input) { l.pending.Add(l.ledger.Apply(l.now(), input)) }
+func (l *Loop) apply(input ledger.Input) {
+	l.pending.Add(l.ledger.Apply(l.now(), input))
+	if l.ledger.NeedsSpending() {
+		l.apply(l.readSpending())
+	}
+}
+
+// readSpending sums the history for the budgets. It holds up the loop, once, so that nothing is counted twice or missed.
+func (l *Loop) readSpending() ledger.Spent {
+	now := time.Now()
+	spending := policy.Spending{}
+	add := func(event record.Event) bool {
+		if event.Held != nil {
+			spending.Add(event, now)
+		}
+		return true
+	}
+	if err := l.store.History(policy.SpendingSince(now), `"held"`, add); err != nil {
+		slog.Warn("the budgets leave out a part of the history that cannot be read", "error", err)
+	}
+	for _, event := range l.pending.Changes.History {
+		add(event)
+	}
+	return ledger.Spent(spending)
+}
 
 // now returns the time for the ledger, after telling it of a jump of the clock.
 func (l *Loop) now() time.Time {

@@ -35,8 +35,9 @@ type Card struct {
 	Failures []Failure
 	Troubles int // how many kinds of step have failed at their last attempt
 
-	reservedSlices Mask // kept for a request that waits
-	reservedWhole  bool
+	reservedSlices   Mask // kept for a request that waits
+	reservedWhole    bool
+	reservedProfiles []string
 }
 
 // Rules are the settings that apply to one card.

@@ -34,7 +34,7 @@ func (c *Card) instanceCandidates(r Request, profiles gpu.Profiles) ([]candidate
 	for preference, profile := range profiles {
 		// Only the smallest size is made, and a variant such as +me only when it is asked for by name.
 		isSmallest := profile.Size == profiles[0].Size
-		mayCreate := c.makesInstancesOnDemand() && isSmallest && (r.Share.IsProfile() || profile.Name.Suffix == "")
+		mayCreate := c.makesInstancesOnDemand() && isSmallest && (r.Share.IsProfile() || profile.Name.Suffix == "") && !c.isReserved(profile)
 		first := len(found)
 		if mayCreate {
 			found = append(found, c.newInstanceCandidates(profile, r, taken)...)

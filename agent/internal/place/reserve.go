@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/internal/gpu"
 )
 
 // Reservation keeps later requests out of the room for one allocation that cannot be made yet.
@@ -11,6 +12,7 @@ type Reservation struct {
 	allocation record.Allocation
 	span       Mask     // of its instance, if it has one
 	blockers   []string // the leases that it waits for, apart from those that are ending
+	booked     bool     // it counts in full, whatever will have left by its time
 }
 
 // Reserve returns reservations for the room that the plan takes on these cards, from which the blockers have gone.
@@ -25,6 +27,46 @@ func (cards Cards) Reserve(p Plan, blockers []string) []Reservation {
 		reservations = append(reservations, kept)
 	}
 	return reservations
+}
+
+// Card returns the UUID of the card that the room is on.
+func (r Reservation) Card() string { return r.allocation.Card }
+
+// Book returns the room that the plan takes on these cards, to be stored.
+func (cards Cards) Book(p Plan) []record.Room {
+	var room []record.Room
+	for _, kept := range cards.Reserve(p, nil) {
+		room = append(room, record.Room{Allocation: kept.allocation, Slices: uint64(kept.span)})
+	}
+	return room
+}
+
+// Booked returns the reservations that keep others out of booked room.
+func Booked(room []record.Room) []Reservation {
+	var reservations []Reservation
+	for _, one := range room {
+		reservations = append(reservations, Reservation{allocation: one.Allocation, span: Mask(one.Slices), booked: true})
+	}
+	return reservations
+}
+
+// Within returns the cards that the room is on, with all their other slices taken out.
+func (cards Cards) Within(room []record.Room) Cards {
+	spans := map[string]Mask{}
+	for _, one := range room {
+		spans[one.Card] |= Mask(one.Slices)
+	}
+	var result Cards
+	for _, c := range cards {
+		if span, hasRoom := spans[c.UUID]; hasRoom {
+			narrowed := *c
+			if span != 0 {
+				narrowed.reservedSlices |= ^span
+			}
+			result = append(result, &narrowed)
+		}
+	}
+	return result
 }
 
 // Respecting returns the cards with the reserved room taken out.
@@ -58,6 +100,7 @@ func (c *Card) takeOut(kept *Reservation) {
 	switch {
 	case kept.span != 0:
 		c.reservedSlices |= kept.span
+		c.reservedProfiles = append(slices.Clip(c.reservedProfiles), kept.allocation.Profile)
 		if c.isAllocated(0) {
 			c.reservedWhole = true // the card must empty before it can have instances
 		}
@@ -65,7 +108,7 @@ func (c *Card) takeOut(kept *Reservation) {
 		// What the blockers hold is out of others' reach already, so only the rest is set aside.
 		rest := kept.allocation.FootprintMiB()
 		for _, a := range c.Allocations {
-			if a.Ending || slices.Contains(kept.blockers, a.Lease) {
+			if !kept.booked && (a.Ending || slices.Contains(kept.blockers, a.Lease)) {
 				rest -= a.FootprintMiB()
 			}
 		}
@@ -74,4 +117,9 @@ func (c *Card) takeOut(kept *Reservation) {
 	default:
 		c.reservedWhole = true
 	}
+}
+
+// isReserved is for a profile such as +me, which has more places than the card allows instances of it. Keeping its place is not enough.
+func (c *Card) isReserved(profile gpu.Profile) bool {
+	return len(c.reservedProfiles) > 0 && profile.Max < len(profile.Starts) && slices.Contains(c.reservedProfiles, profile.Name.String())
 }

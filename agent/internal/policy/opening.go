@@ -38,11 +38,15 @@ func (p *Pass) inOrder(cards place.Cards, eviction evictionOrder) []*Lease {
 
 // without returns the cards as the waiter would find them once those leases, and the ending ones, are gone.
 func (p *Pass) without(cards place.Cards, leases []*Lease, w *Waiter) place.Cards {
+	return p.respecting(withoutLeases(cards, leases), w)
+}
+
+func withoutLeases(cards place.Cards, leases []*Lease) place.Cards {
 	gone := make(map[string]bool, len(leases))
 	for _, lease := range leases {
 		gone[lease.ID] = true
 	}
-	return p.respecting(cards.Without(func(a place.Allocation) bool { return a.Ending || gone[a.Lease] }), w)
+	return cards.Without(func(a place.Allocation) bool { return a.Ending || gone[a.Lease] })
 }
 
 // fewestToGo returns the first of the leases, as few as must go for the request to fit on the cards.

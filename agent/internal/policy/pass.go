@@ -32,7 +32,7 @@ type Pass struct {
 	ceiling      place.Ceiling
 	live         tally
 	withEnding   tally
-	budget       *budget
+	division     *division
 	findings     map[shape]*finding
 	failures     []uint64 // their numbers, in order
 	ownerMatters bool     // an MPS server takes only one user
@@ -67,13 +67,13 @@ func (p *Pass) Update(host Host) {
 func (p *Pass) countLeases() {
 	p.live = newTally()
 	p.withEnding = newTally()
-	p.budget = p.host.newBudget()
+	p.division = p.host.newDivision()
 	p.anyEnding = false
 	p.leases = make(map[string]*Lease, len(p.host.Leases))
 	count := func(lease *record.Lease, held Amount) {
 		p.live.add(lease, held)
 		p.withEnding.add(lease, held)
-		p.budget.spend(lease.Team, held.GPUs)
+		p.division.spend(lease.Team, held.GPUs)
 	}
 	for i := range p.host.Leases {
 		lease := &p.host.Leases[i]
@@ -90,24 +90,32 @@ func (p *Pass) countLeases() {
 	}
 }
 
-// Turn returns the waiter's rank in the queue; lower comes first. Guarantees come first, then those
+// Turn returns the waiter's rank in the queue; lower comes first. Bookings that are due come first, then guarantees, then those
 // who have waited long, so that nobody starves, and then whoever holds the fewest GPUs.
 func (p *Pass) Turn(w *Waiter) float64 {
-	const entitled, senior = -2, -1
+	const booked, entitled, senior = -3, -2, -1
 	rules := &p.host.Config.Policy
 	holds := p.live.parties[partyOf(&w.Draft)].GPUs
 	guaranteed := rules.Teams[config.Name(w.Draft.Team)].GuaranteedGPUs
 	w.entitled = guaranteed > 0 && holds+p.sizeOf(w).GPUs <= guaranteed+tolerance
 	switch {
+	case w.Room != nil:
+		return booked
+	case w.IsBooking():
+		return math.Inf(1) // it must know what is set aside for the queue
 	case w.entitled:
 		return entitled
-	case p.host.Now.Sub(w.Arrived) >= rules.SeniorAfter.Duration:
+	case p.isSenior(w):
 		return senior
 	case !w.Wait:
 		return math.Inf(1) // it takes what the queue leaves
 	default:
 		return holds
 	}
+}
+
+func (p *Pass) isSenior(w *Waiter) bool {
+	return p.host.Now.Sub(w.Arrived) >= p.host.Config.Policy.SeniorAfter.Duration
 }
 
 // sizeOf returns what the waiter would get on an empty host.
@@ -131,7 +139,7 @@ func (p *Pass) Refresh(waiters []*Waiter) {
 
 // ShouldDecide reports whether to call Decide for a waiter that is in the queue already. If not, it keeps waiting as it was.
 func (p *Pass) ShouldDecide(w *Waiter) bool {
-	if w.outdated {
+	if w.outdated || w.IsBooking() {
 		return true
 	}
 	promising := w.entitled || !p.headReserved || p.ceiling.Allows(w.Placement.Share)
@@ -158,6 +166,8 @@ type shape struct {
 	brief        bool   // it may use the room that is kept for the first in line
 	owner        int    // set only where the share's neighbours must be the same user's
 	guarantee    string // the team for which it may preempt
+	bookings     int    // how many it must keep out of
+	booking      string // its own id, if it is one
 	firstFailure uint64 // of those that count against it
 }
 
@@ -166,6 +176,10 @@ func (p *Pass) shapeOf(w *Waiter) shape {
 	s := shape{Spec: r.Spec, replicas: r.Replicas, private: r.Private, dryRun: w.DryRun, firstFailure: p.firstFailureAgainst(w)}
 	for i := range p.reservations {
 		s.brief = s.brief || p.reservations[i].mayBeUsedBy(w, p.host.Now)
+	}
+	s.bookings = p.mustRespect(w, p.bookingsDuring(w))
+	if w.IsBooking() {
+		s.booking = w.ID
 	}
 	isPartOfInstance := r.Share.Profile != r.Share.Profile.Instance()
 	if isPartOfInstance || p.ownerMatters {

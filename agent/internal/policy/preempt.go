@@ -16,22 +16,28 @@ const maxExhaustive = 8
 func (p *Pass) planPreemption(w *Waiter) place.Plan {
 	cheapestFirst := evictionOrder{
 		mayGo:   func(lease *Lease) bool { return lease.Borrowing && lease.Granted && lease.Team != w.Draft.Team },
-		compare: func(a, b *Lease) int { return cmp.Compare(p.lostWork(a), p.lostWork(b)) },
+		compare: p.byLostWork,
 	}
 	var best []*Lease
 	for _, cards := range p.preemptionScopes(w, cheapestFirst) {
-		victims := p.cheapestVictims(w, cards, p.inOrder(cards, cheapestFirst))
+		makesRoom := func(gone []*Lease) bool { return p.without(cards, gone, w).Fit(w.Placement) }
+		victims := p.cheapestVictims(p.inOrder(cards, cheapestFirst), makesRoom)
 		if len(victims) > 0 && (best == nil || p.isCheaper(victims, best)) {
 			best = victims
 		}
 	}
+	return preempting(best, "it borrowed from the guarantee of team "+w.Draft.Team+", which needs it back")
+}
+
+func preempting(victims []*Lease, why string) place.Plan {
 	var plan place.Plan
-	for _, lease := range best {
-		detail := "preempted: it borrowed from the guarantee of team " + w.Draft.Team + ", which needs it back"
-		plan = append(plan, place.End{Lease: lease.ID, Reason: record.Preempted, Detail: detail})
+	for _, lease := range victims {
+		plan = append(plan, place.End{Lease: lease.ID, Reason: record.Preempted, Detail: "preempted: " + why})
 	}
 	return plan
 }
+
+func (p *Pass) byLostWork(a, b *Lease) int { return cmp.Compare(p.lostWork(a), p.lostWork(b)) }
 
 // preemptionScopes returns the sets of cards to search. Each card is searched alone, unless the waiter needs several shares.
 func (p *Pass) preemptionScopes(w *Waiter, eviction evictionOrder) []place.Cards {
@@ -46,9 +52,8 @@ func (p *Pass) preemptionScopes(w *Waiter, eviction evictionOrder) []place.Cards
 	return []place.Cards{first}
 }
 
-// cheapestVictims returns which of the borrowers, given cheapest first, must go for the waiter to fit on the cards.
-func (p *Pass) cheapestVictims(w *Waiter, cards place.Cards, borrowers []*Lease) []*Lease {
-	makesRoom := func(gone []*Lease) bool { return p.without(cards, gone, w).Fit(w.Placement) }
+// cheapestVictims returns which of the borrowers, given cheapest first, must go to make room.
+func (p *Pass) cheapestVictims(borrowers []*Lease, makesRoom func(gone []*Lease) bool) []*Lease {
 	if !makesRoom(borrowers) {
 		return nil
 	}

@@ -2,29 +2,36 @@ package policy
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/fracgpu/fracgpu/agent/internal/place"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+)
+
+// While nobody knows when a waiter's room will be free, leases of shortLease are let into it.
+// Cards that are free already stay open to all, unless the waiter is senior or has come nearer its turn within recentAdvance.
+const (
+	shortLease    = 5 * time.Minute
+	recentAdvance = 15 * time.Minute
 )
 
 // reservation keeps later requests out of the room that an earlier one waits for.
 type reservation struct {
-	room  []place.Reservation
-	until time.Time // when the room should be free; zero if that is unknown, or at any moment
+	room   []place.Reservation
+	waiter string
+	until  time.Time // a lease that ends by then may use the room; zero if it is needed at any moment
+	overBy time.Time // when the waiter should have given it back; zero if that is unknown
 }
 
-// mayBeUsedBy reports whether the waiter's lease would have expired before the room is needed.
+// mayBeUsedBy reports whether the waiter's lease would have expired before the room is needed, or is booked for after that.
 func (kept *reservation) mayBeUsedBy(w *Waiter, now time.Time) bool {
-	return w.Draft.TTL != 0 && now.Add(w.Draft.TTL).Before(kept.until)
+	return w.endsBy(kept.until, now) || (!kept.overBy.IsZero() && w.Draft.Starts.After(kept.overBy))
 }
 
-// reserve sets room aside. The last blocker, which may be nil, is the lease whose expiry frees it.
-func (p *Pass) reserve(room []place.Reservation, lastBlocker *Lease) {
-	kept := reservation{room: room}
-	if lastBlocker != nil {
-		kept.until = lastBlocker.Expires
-	}
-	p.reservations = append(p.reservations, kept)
+// hold sets aside the room of a plan that the waiter is about to get.
+func (p *Pass) hold(w *Waiter, cards place.Cards, plan place.Plan) {
+	p.reservations = append(p.reservations, reservation{room: cards.Reserve(plan, nil), waiter: w.ID})
 }
 
 // Reservations returns all room that the pass has set aside.
@@ -38,13 +45,46 @@ func (p *Pass) Reservations() []place.Reservation {
 
 // respecting returns the cards without the room that is kept from the waiter.
 func (p *Pass) respecting(cards place.Cards, w *Waiter) place.Cards {
-	var room []place.Reservation
+	bookings := p.bookingsDuring(w)
+	room := roomOf(bookings[:p.mustRespect(w, bookings)])
 	for i := range p.reservations {
 		if kept := &p.reservations[i]; !kept.mayBeUsedBy(w, p.host.Now) {
 			room = append(room, kept.room...)
 		}
 	}
 	return cards.Respecting(room)
+}
+
+// fits returns the verdict for a waiter that has a plan. It keeps out of room that others will need where it can,
+// and otherwise says on what terms the waiter is let in.
+func (p *Pass) fits(w *Waiter, plan place.Plan) Verdict {
+	verdict := Verdict{Kind: Fits, Plan: plan}
+	cards := p.respecting(p.host.Cards, w)
+	avoid := func(room []place.Reservation) bool {
+		narrower := cards.Respecting(room)
+		other := narrower.Place(w.Placement)
+		if other == nil || givesBetterIsolation(verdict.Plan, other) {
+			return false
+		}
+		cards = narrower
+		verdict.Plan = other
+		return true
+	}
+	bookings := p.bookingsDuring(w)
+	if yielding := bookings[p.mustRespect(w, bookings):]; len(yielding) > 0 && !avoid(roomOf(yielding)) {
+		for _, booking := range yielding {
+			if !avoid(place.Booked(booking.Room)) {
+				verdict.Yields = booking.Draft.Starts
+				break
+			}
+		}
+	}
+	for _, kept := range p.reservations {
+		if kept.mayBeUsedBy(w, p.host.Now) && !avoid(kept.room) {
+			verdict.LetIn = record.LetIn{Waiter: kept.waiter, Until: kept.until}
+		}
+	}
+	return verdict
 }
 
 // ReserveIfFirst sets aside the place that will be free soonest, unless an earlier waiter has had that done.
@@ -59,8 +99,7 @@ func (p *Pass) ReserveIfFirst(w *Waiter) {
 		}
 		known.reserveTried = true
 	}
-	anyLease := func(*Lease) bool { return true }
-	cards, blockers := p.firstOpening(w, evictionOrder{mayGo: anyLease, compare: byExpiry})
+	cards, blockers := p.firstOpening(w, evictionOrder{mayGo: p.willEnd, compare: byExpiry})
 	if len(blockers) == 0 {
 		return
 	}
@@ -69,8 +108,26 @@ func (p *Pass) ReserveIfFirst(w *Waiter) {
 		ids = append(ids, lease.ID)
 	}
 	future := p.without(cards, blockers, w)
-	p.reserve(future.Reserve(future.Place(w.Placement), ids), blockers[len(blockers)-1])
+	now := p.host.Now
+	last := blockers[len(blockers)-1]
+	kept := reservation{room: future.Reserve(future.Place(w.Placement), ids), waiter: w.ID, until: last.expiry(now)}
+	if !kept.until.IsZero() && w.Draft.TTL > 0 {
+		kept.overBy = kept.until.Add(w.Draft.TTL)
+	}
+	if kept.until.IsZero() {
+		// The longer a command has run, the longer it is likely to go on.
+		kept.until = now.Add(max(shortLease, now.Sub(last.Created)/2))
+		if !p.isSenior(w) && now.Sub(w.AdvancedAt) > recentAdvance {
+			kept.room = slices.DeleteFunc(kept.room, func(one place.Reservation) bool { return len(cards.Find(one.Card()).Allocations) == 0 })
+		}
+	}
+	p.reservations = append(p.reservations, kept)
 	p.headReserved = true
+}
+
+// willEnd reports whether a waiter can count on the lease's end. A command that has run for longer than any lease may last is taken for a service.
+func (p *Pass) willEnd(lease *Lease) bool {
+	return lease.TTL > 0 || (lease.IsBound() && p.host.Now.Sub(lease.Created) < p.host.Config.Policy.MaxTTL.Duration)
 }
 
 // byExpiry puts the leases that do not expire last.

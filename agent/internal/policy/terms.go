@@ -30,6 +30,16 @@ type Request struct {
 	Wait      bool
 	WaitFor   time.Duration // 0 means for as long as it takes
 	DryRun    bool
+	Starts    time.Time // for a booking
+	For       *Caller   // the user for whom an admin asks
+}
+
+// Owner returns whose leases the request is for.
+func (r Request) Owner() Caller {
+	if r.For != nil {
+		return *r.For
+	}
+	return r.Caller
 }
 
 // Leases returns how many leases the request is for.
@@ -44,7 +54,8 @@ func Draft(settings *config.Config, r Request) (record.Lease, *refusal.Error) {
 		r.Caller.checkMayLease(settings),
 		checkClass(settings, className, r),
 		checkShare(settings, r.Spec),
-		checkLifetime(settings, r),
+		checkLifetime(settings, className, r),
+		checkOnBehalf(settings, r),
 		notInTeam,
 		checkTTL(settings, className, r.TTL),
 		checkRunTime(maxRunTime(settings, className, r), r.TTL),
@@ -54,7 +65,7 @@ func Draft(settings *config.Config, r Request) (record.Lease, *refusal.Error) {
 	}
 	class := settings.Policy.Classes[config.Name(className)]
 	lease := record.Lease{
-		Owner: r.Caller.User, Team: team, Name: r.Name, RequestID: r.RequestID, Class: className, Spec: r.Spec,
+		Owner: r.Owner().User, Starts: r.Starts, Team: team, Name: r.Name, RequestID: r.RequestID, Class: className, Spec: r.Spec,
 		TTL: ttlFor(settings, className, r),
 		Terms: record.Terms{
 			Idle:        cmp.Or(r.Idle, class.Idle.Duration),
@@ -115,20 +126,34 @@ func checkShare(settings *config.Config, spec record.Spec) *refusal.Error {
 	return nil
 }
 
-func checkLifetime(settings *config.Config, r Request) *refusal.Error {
+func checkLifetime(settings *config.Config, class string, r Request) *refusal.Error {
 	switch {
 	case r.NoExpiry && r.TTL > 0:
 		return refusal.New(refusal.Invalid, "a lease has a ttl or no expiry, not both")
-	case r.NoExpiry && !r.Caller.IsAdmin(settings):
-		return r.Caller.CheckAdmin(settings, "hold a lease with no expiry")
+	case r.NoExpiry && !r.Caller.IsAdmin(settings) && !settings.Policy.Classes[config.Name(class)].NoExpiry:
+		return refusal.New(refusal.NotAllowed, "only root or group %s may hold a lease with no expiry in class %s\ngive a --ttl and renew it, or use a class that has no_expiry",
+			settings.Access.AdminGroup, class)
+	case !r.Starts.IsZero() && (r.Bound || r.Wait):
+		return refusal.New(refusal.Invalid, "a booking is answered at once, and has no command; enter it with `fracgpuctl run --in` when it has begun")
 	case r.Bound:
 		return r.Caller.CheckVisible()
 	}
 	return nil
 }
 
+func checkOnBehalf(settings *config.Config, r Request) *refusal.Error {
+	switch {
+	case r.For == nil:
+		return nil
+	case r.Bound:
+		return refusal.New(refusal.Invalid, "a lease for another user cannot be bound to your process")
+	default:
+		return r.Caller.CheckAdmin(settings, "lease for another user")
+	}
+}
+
 func teamFor(settings *config.Config, r Request) (string, *refusal.Error) {
-	own := settings.Policy.TeamsOf(r.Caller.Groups)
+	own := settings.Policy.TeamsOf(r.Owner().Groups)
 	_, exists := settings.Policy.Teams[config.Name(r.Team)]
 	switch {
 	case r.Team == "" && len(own) > 0:
@@ -136,7 +161,7 @@ func teamFor(settings *config.Config, r Request) (string, *refusal.Error) {
 	case r.Team == "" || slices.Contains(own, config.Name(r.Team)) || (exists && r.Caller.Operator):
 		return r.Team, nil
 	}
-	return "", refusal.New(refusal.NotAllowed, "%s is not in team %q; teams come from Unix groups\nyour teams: %s", r.Caller.Name, r.Team, explain.List(own))
+	return "", refusal.New(refusal.NotAllowed, "%s is not in team %q; teams come from Unix groups\nyour teams: %s", r.Owner().Name, r.Team, explain.List(own))
 }
 
 // ttlFor returns how long the request's lease lasts, or 0 if it does not expire.

@@ -14,9 +14,10 @@ type Card struct {
 	Instances  Instances `json:"instances"`
 
 	// MIGBefore is the MIG mode that the card had before the daemon first changed it.
-	MIGBefore *bool `json:"mig_before,omitempty"`
-	Drained   bool  `json:"drained,omitempty"`
-	Fault     Fault `json:"fault,omitzero"`
+	MIGBefore   *bool  `json:"mig_before,omitempty"`
+	Drained     bool   `json:"drained,omitempty"`
+	DrainReason string `json:"drain_reason,omitempty"`
+	Fault       Fault  `json:"fault,omitzero"`
 }
 
 // Clone returns a copy whose instances can be changed without changing the original's.

@@ -4,15 +4,23 @@ import "time"
 
 // Event is something that happened, and that people may want to know. Some kinds are stored, as the history.
 type Event struct {
-	Time    time.Time     `json:"time"`
-	Kind    EventKind     `json:"kind"`
-	Lease   string        `json:"lease,omitempty"`
-	Owner   User          `json:"owner,omitzero"`
-	Message string        `json:"message"`
-	Reason  string        `json:"reason,omitempty"` // of a refusal or an end
-	Held    *Holding      `json:"held,omitempty"`   // at a lease's end, and for the use of a card without one
-	Count   int           `json:"count,omitempty"`  // how many equal events an entry of the history stands for; 0 means 1
-	Waited  time.Duration `json:"-"`                // only at a grant
+	Time       time.Time     `json:"time"`
+	Kind       EventKind     `json:"kind"`
+	Lease      string        `json:"lease,omitempty"`
+	Task       string        `json:"task,omitempty"` // or a job's id
+	Owner      User          `json:"owner,omitzero"`
+	Message    string        `json:"message"`
+	Reason     string        `json:"reason,omitempty"` // of a refusal or an end
+	Held       *Holding      `json:"held,omitempty"`   // at a lease's end, and for the use of a card without one
+	Count      int           `json:"count,omitempty"`  // how many equal events an entry of the history stands for; 0 means 1
+	ExitStatus *int          `json:"exit_status,omitempty"`
+	Waited     time.Duration `json:"-"` // only at a grant
+}
+
+// IsAbout reports whether the event is about that lease, job or task.
+func (e Event) IsAbout(id string) bool {
+	job, _ := SplitTaskID(e.Task)
+	return e.Lease == id || e.Task == id || job == id
 }
 
 // EventKind is the one word for what happened. These words are part of the API.
@@ -20,18 +28,29 @@ type EventKind string
 
 // Events in the life of a lease.
 const (
-	EventQueued      EventKind = "queued"
-	EventGranted     EventKind = "granted"
-	EventRefused     EventKind = "refused"
-	EventRenewed     EventKind = "renewed"
-	EventBorrowing   EventKind = "borrowing"
-	EventExpiring    EventKind = "expiring"
-	EventIdleWarning EventKind = "idle_warning"
-	EventRestoring   EventKind = "restoring"
-	EventRestored    EventKind = "restored"
-	EventEnding      EventKind = "ending"
-	EventStopping    EventKind = "stopping"
-	EventEnded       EventKind = "ended"
+	EventQueued        EventKind = "queued"
+	EventGranted       EventKind = "granted"
+	EventRefused       EventKind = "refused"
+	EventRenewed       EventKind = "renewed"
+	EventBorrowing     EventKind = "borrowing"
+	EventExpiring      EventKind = "expiring"
+	EventIdleWarning   EventKind = "idle_warning"
+	EventRestoring     EventKind = "restoring"
+	EventRestored      EventKind = "restored"
+	EventEnding        EventKind = "ending"
+	EventStopping      EventKind = "stopping"
+	EventEnded         EventKind = "ended"
+	EventBooked        EventKind = "booked"
+	EventBookingAtRisk EventKind = "booking_at_risk"
+	EventCancelled     EventKind = "cancelled"
+	EventBudgetWarning EventKind = "budget_warning"
+)
+
+// Events of a job.
+const (
+	EventSubmitted EventKind = "submitted"
+	EventRequeued  EventKind = "requeued"
+	EventTaskEnded EventKind = "task_ended"
 )
 
 // Events about a process that has no lease.
@@ -75,6 +94,7 @@ const (
 func (k EventKind) IsHistory() bool {
 	switch k {
 	case EventGranted, EventRefused, EventRenewed, EventExpiring, EventIdleWarning, EventStopping, EventEnded,
+		EventBooked, EventBookingAtRisk, EventCancelled, EventBudgetWarning, EventSubmitted, EventRequeued, EventTaskEnded,
 		EventIntruder, EventUnleasedWarning, EventUnleasedUsage, EventStateRepaired,
 		EventOverLimit, EventTrespass, EventUnleased,
 		EventDrained, EventResumed, EventDriverInstall, EventConfigLoaded:
@@ -91,6 +111,22 @@ type Holding struct {
 	From   time.Time   `json:"from"`
 	Shares []HeldShare `json:"shares"`
 	Advice string      `json:"advice,omitempty"`
+	Use    *Use        `json:"use,omitempty"` // release 1 did not measure it
+}
+
+// Use is how much of a holding was used. Each is a part of the whole, from 0 to 1.
+type Use struct {
+	Time   float64 `json:"time"`   // in which it had a process on a card
+	Memory float64 `json:"memory"` // that was taken, on average
+}
+
+// GPUs returns how many physical cards the holding amounts to.
+func (h *Holding) GPUs() float64 {
+	sum := 0.0
+	for _, one := range h.Shares {
+		sum += one.Fraction
+	}
+	return sum
 }
 
 // HeldShare is one share of a Holding.

@@ -2,6 +2,7 @@
 package record
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -69,6 +70,14 @@ type Spec struct {
 	ComputePercent int         `json:"compute_percent,omitempty"`
 }
 
+// Describe words the shares for people.
+func (s Spec) Describe() string {
+	if s.Count > 1 {
+		return fmt.Sprintf("%d x %s", s.Count, s.Share.Describe())
+	}
+	return s.Share.Describe()
+}
+
 // Lease is stored from the moment it is granted until its last process is gone.
 type Lease struct {
 	ID        string        `json:"id"`
@@ -87,6 +96,15 @@ type Lease struct {
 	Warned    bool          `json:"warned,omitempty"` // the owner has been told that it expires soon
 	Container Container     `json:"container,omitzero"`
 	Holder    Holder        `json:"holder,omitzero"`
+	Alias     string        `json:"alias,omitempty"` // a name for containers that its owner's next lease of this name will have too
+	Task      string        `json:"task,omitempty"`  // the task of a job that it is for
+	Attempt   int           `json:"attempt,omitempty"`
+	Starts    time.Time     `json:"starts,omitzero"` // if it was booked
+	Yields    time.Time     `json:"yields,omitzero"` // it is in room that is booked from then on, and may be preempted for that
+	LetIn     LetIn         `json:"let_in,omitzero"`
+
+	// Entered are the processes that have joined the lease with `run --in`. Their descendants count as the holder's do.
+	Entered []proc.ID `json:"entered,omitempty"`
 
 	// Orphans are a few processes that have outlived the holder. A new daemon finds the rest through them.
 	Orphans     []proc.ID    `json:"orphans,omitempty"`
@@ -96,6 +114,11 @@ type Lease struct {
 
 // IsBound reports whether the lease lasts only as long as its holder and the holder's descendants.
 func (l *Lease) IsBound() bool { return l.Holder.PID != 0 }
+
+// HasAttached reports whether the process is the lease's attached holder, or has entered it.
+func (l *Lease) HasAttached(process proc.ID) bool {
+	return l.Holder.Attached && (l.Holder.ID == process || slices.Contains(l.Entered, process))
+}
 
 // Nodes returns the device nodes of all of the lease's allocations, each once.
 func (l *Lease) Nodes() []gpu.Node {
@@ -116,6 +139,12 @@ func (l *Lease) SpreadGroup() string {
 		return ""
 	}
 	return l.Name
+}
+
+// LetIn says that a lease is in room that is set aside for a waiter, because it was to end in time.
+type LetIn struct {
+	Waiter string    `json:"waiter"`
+	Until  time.Time `json:"until"`
 }
 
 // Container is the Kubernetes container that uses a lease.
@@ -140,9 +169,13 @@ type Stats struct {
 	PeakMiB int           `json:"peak_mib"`
 	Busy    time.Duration `json:"busy"`  // for how long it computed over half of the time
 	Tight   time.Duration `json:"tight"` // for how long it was within a tenth of its memory
+
+	InUse  time.Duration `json:"in_use,omitempty"` // for how long it had a process on a card
+	Filled time.Duration `json:"filled,omitempty"` // that time, weighted by the part of its memory that was taken
 }
 
 // Holder is the process for whose life a lease lasts. Once it is attached, its descendants count too.
+// A lease that has only been entered has a Holder without a process, for the cgroup.
 type Holder struct {
 	proc.ID
 	Boot     string `json:"boot"`
@@ -162,16 +195,21 @@ type EndReason string
 
 // The reasons for a lease's end.
 const (
-	Released  EndReason = "released"
-	Expired   EndReason = "expired"
-	Abandoned EndReason = "abandoned"
-	Finished  EndReason = "finished"
-	Idle      EndReason = "idle"
-	Preempted EndReason = "preempted"
+	Released   EndReason = "released"
+	Expired    EndReason = "expired"
+	Abandoned  EndReason = "abandoned"
+	Finished   EndReason = "finished"
+	Idle       EndReason = "idle"
+	Preempted  EndReason = "preempted"
+	Cancelled  EndReason = "cancelled"
+	CardFailed EndReason = "card_failed"
 )
 
 // IsReclaim reports whether the daemon took the lease back by its own decision.
-func (r EndReason) IsReclaim() bool { return r == Expired || r == Idle || r == Preempted }
+func (r EndReason) IsReclaim() bool { return r == Expired || r == Idle || r.AllowsRestart() }
+
+// AllowsRestart reports whether a restartable job whose lease has ended so is queued again.
+func (r EndReason) AllowsRestart() bool { return r == Preempted || r == CardFailed }
 
 // Allocation is one share of a lease, and where it is.
 type Allocation struct {

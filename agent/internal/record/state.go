@@ -7,8 +7,11 @@ import (
 
 // State is everything but the history that outlives the daemon.
 type State struct {
-	Leases []Lease
-	Cards  []Card
+	Leases  []Lease
+	Cards   []Card
+	Waiters []Waiter
+	Jobs    []Job
+	Tasks   []Task
 }
 
 // Check reports records that contradict each other.
@@ -31,29 +34,44 @@ func (s State) Check() error {
 	return nil
 }
 
-// Changes are records to write in one transaction.
+// Changes are records to write in one transaction. A nil record is deleted.
 type Changes struct {
-	Leases       map[string]*Lease // a nil lease is deleted
+	Leases       map[string]*Lease
 	Cards        map[string]Card
+	Waiters      map[string]*Waiter
+	Jobs         map[string]*Job
+	Tasks        map[string]*Task
 	History      []Event
 	ForgetBefore time.Time // older history is deleted
 }
 
-// PutLease has the lease written, or deleted if it is nil.
-func (c *Changes) PutLease(id string, lease *Lease) {
-	if c.Leases == nil {
-		c.Leases = map[string]*Lease{}
+func put[Record any](records *map[string]Record, key string, one Record) {
+	if *records == nil {
+		*records = map[string]Record{}
 	}
-	c.Leases[id] = lease
+	(*records)[key] = one
 }
 
-// PutCard has the card written.
-func (c *Changes) PutCard(card Card) {
-	if c.Cards == nil {
-		c.Cards = map[string]Card{}
+func putAll[Record any](records *map[string]Record, later map[string]Record) {
+	for key, one := range later {
+		put(records, key, one)
 	}
-	c.Cards[card.UUID] = card
 }
+
+// PutLease has the lease written, or deleted if it is nil.
+func (c *Changes) PutLease(id string, lease *Lease) { put(&c.Leases, id, lease) }
+
+// PutCard has the card written.
+func (c *Changes) PutCard(card Card) { put(&c.Cards, card.UUID, card) }
+
+// PutWaiter has the waiter written, or deleted if it is nil.
+func (c *Changes) PutWaiter(id string, waiter *Waiter) { put(&c.Waiters, id, waiter) }
+
+// PutJob has the job written, or deleted if it is nil.
+func (c *Changes) PutJob(id string, job *Job) { put(&c.Jobs, id, job) }
+
+// PutTask has the task written, or deleted if it is nil.
+func (c *Changes) PutTask(id string, task *Task) { put(&c.Tasks, id, task) }
 
 // Add lays later changes over these.
 func (c *Changes) Add(later Changes) {
@@ -61,13 +79,35 @@ func (c *Changes) Add(later Changes) {
 	if !later.ForgetBefore.IsZero() {
 		c.ForgetBefore = later.ForgetBefore
 	}
-	for id, lease := range later.Leases {
-		c.PutLease(id, lease)
-	}
-	for _, card := range later.Cards {
-		c.PutCard(card)
-	}
+	putAll(&c.Leases, later.Leases)
+	putAll(&c.Cards, later.Cards)
+	putAll(&c.Waiters, later.Waiters)
+	putAll(&c.Jobs, later.Jobs)
+	putAll(&c.Tasks, later.Tasks)
 }
 
 // Empty reports whether there is nothing to write.
-func (c Changes) Empty() bool { return len(c.Leases)+len(c.Cards)+len(c.History) == 0 }
+func (c Changes) Empty() bool {
+	return len(c.Leases)+len(c.Cards)+len(c.Waiters)+len(c.Jobs)+len(c.Tasks)+len(c.History) == 0
+}
+
+// AsChanges returns the changes that write the whole state.
+func (s State) AsChanges() Changes {
+	var all Changes
+	for _, lease := range s.Leases {
+		all.PutLease(lease.ID, &lease)
+	}
+	for _, card := range s.Cards {
+		all.PutCard(card)
+	}
+	for _, waiter := range s.Waiters {
+		all.PutWaiter(waiter.ID, &waiter)
+	}
+	for _, job := range s.Jobs {
+		all.PutJob(job.ID, &job)
+	}
+	for _, task := range s.Tasks {
+		all.PutTask(task.ID, &task)
+	}
+	return all
+}

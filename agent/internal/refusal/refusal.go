@@ -27,9 +27,15 @@ const (
 	NotOwner         Reason = "NOT_OWNER"
 	NotFound         Reason = "NOT_FOUND"
 	Ended            Reason = "LEASE_ENDED"
+	Cancelled        Reason = "CANCELLED"
+	NothingToRetry   Reason = "NOTHING_TO_RETRY"
+	Exists           Reason = "ID_TAKEN"
 	Hardware         Reason = "HARDWARE_ERROR"
 	Storage          Reason = "STORAGE_ERROR"
 )
+
+// MayPass reports whether an obstacle of this kind can go away while a request waits.
+func (r Reason) MayPass() bool { return r == NoRoom || r == CardInUse || r == NotReady }
 
 // Error is a refusal. The first line of its message says what happened, and any others say what to do next.
 type Error struct {

@@ -11,12 +11,15 @@ import (
 )
 
 func (s *service) DrainGpu(ctx context.Context, request *fracgpuv1.DrainGpuRequest) (*fracgpuv1.DrainGpuResponse, error) {
-	card, err := s.drain(ctx, request.GetGpu(), true)
+	if err := checkText("reason", request.GetReason()); err != nil {
+		return nil, err
+	}
+	card, err := s.drain(ctx, request.GetGpu(), true, request.GetReason())
 	return &fracgpuv1.DrainGpuResponse{Gpu: card}, err
 }
 
 func (s *service) ResumeGpu(ctx context.Context, request *fracgpuv1.ResumeGpuRequest) (*fracgpuv1.ResumeGpuResponse, error) {
-	card, err := s.drain(ctx, request.GetGpu(), false)
+	card, err := s.drain(ctx, request.GetGpu(), false, "")
 	return &fracgpuv1.ResumeGpuResponse{Gpu: card}, err
 }
 
@@ -28,9 +31,9 @@ func (s *service) ResetGpu(ctx context.Context, request *fracgpuv1.ResetGpuReque
 	return &fracgpuv1.ResetGpuResponse{Gpu: card}, err
 }
 
-func (s *service) drain(ctx context.Context, name string, on bool) (*fracgpuv1.Gpu, error) {
+func (s *service) drain(ctx context.Context, name string, on bool, reason string) (*fracgpuv1.Gpu, error) {
 	return s.actOnCard(ctx, name, func(ticket ledger.Ticket, name string) ledger.Input {
-		return ledger.Drain{Ticket: ticket, Caller: callerOf(ctx), GPU: name, On: on}
+		return ledger.Drain{Ticket: ticket, Caller: callerOf(ctx), GPU: name, On: on, Reason: reason}
 	})
 }
 

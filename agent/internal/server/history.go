@@ -17,13 +17,19 @@ import (
 )
 
 func (s *service) ListHistory(ctx context.Context, request *fracgpuv1.ListHistoryRequest) (*fracgpuv1.ListHistoryResponse, error) {
-	if err := cmp.Or(checkText("id", request.GetLeaseId()), checkRange("limit", request.GetLimit(), 5000)); err != nil {
+	id, findErr := s.find(ctx, (*ledger.Ledger).Find, request.GetLeaseId())
+	if err := cmp.Or(findErr, checkText("user", request.GetUser()), checkRange("limit", request.GetLimit(), 5000)); err != nil {
 		return nil, err
 	}
-	id, limit := toID(request.GetLeaseId()), cmp.Or(int(request.GetLimit()), 100)
+	limit := cmp.Or(int(request.GetLimit()), 100)
+	// The history may know a user whose account is gone.
+	name := request.GetUser()
+	isOfUser := func(owner record.User) bool {
+		return name == "" || owner.Name == name || (owner.Name != "" && strconv.Itoa(owner.UID) == name)
+	}
 	var events []*fracgpuv1.Event
 	err := s.Store.History(request.GetSince().AsTime(), id, func(event record.Event) bool {
-		if id == "" || event.Lease == id {
+		if (id == "" || event.IsAbout(id)) && isOfUser(event.Owner) {
 			events = append(events, eventMessage(event))
 		}
 		return len(events) < limit && ctx.Err() == nil
@@ -41,12 +47,12 @@ func (s *service) GetUsage(ctx context.Context, request *fracgpuv1.GetUsageReque
 	if request.GetSince() != nil {
 		report.From = request.GetSince().AsTime()
 	}
-	fields := []string{"user", "team", "name"}
+	fields := []string{"day", "user", "team", "name"}
 	if len(report.By) == 0 {
-		report.By = fields
+		report.By = fields[1:]
 	}
 	if !report.From.Before(report.To) || report.From.Unix() < 0 || slices.ContainsFunc(report.By, func(by string) bool { return !slices.Contains(fields, by) }) {
-		return nil, invalid("the period must start before it ends, and usage is grouped by user, team or name")
+		return nil, invalid("the period must start before it ends, and usage is grouped by day, user, team or name")
 	}
 	offset, err := strconv.ParseUint(cmp.Or(request.GetPageToken(), "0"), 10, 31)
 	if err != nil || request.GetPageSize() < 0 {
@@ -86,7 +92,8 @@ func (s *service) GetUsage(ctx context.Context, request *fracgpuv1.GetUsageReque
 	for _, row := range rows {
 		response.Rows = append(response.Rows, &fracgpuv1.UsageRow{
 			User: row.User, Team: row.Team, Name: row.Name, Leases: int32(row.Leases), GpuHours: row.GPUHours, Cost: row.Cost, Saving: row.WholeCardCost - row.Cost,
-			UnleasedGpuHours: row.UnleasedGPUHours,
+			UnleasedGpuHours: row.UnleasedGPUHours, Day: row.Day,
+			MeasuredGpuHours: row.MeasuredGPUHours, UsedGpuHours: row.UsedGPUHours, MemoryGpuHours: row.MemoryGPUHours,
 		})
 	}
 	for _, advice := range slices.Backward(report.Advice) {

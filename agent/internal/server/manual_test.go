@@ -50,7 +50,7 @@ func inSource(pattern string) []string {
 
 func TestTheManualListsEveryCall(t *testing.T) {
 	var calls []string
-	for _, method := range fracgpuv1.LeaseService_ServiceDesc.Methods {
+	for _, method := range slices.Concat(fracgpuv1.LeaseService_ServiceDesc.Methods, fracgpuv1.JobService_ServiceDesc.Methods) {
 		calls = append(calls, method.MethodName)
 	}
 	for _, stream := range fracgpuv1.LeaseService_ServiceDesc.Streams {

@@ -27,6 +27,7 @@ func leaseMessage(lease ledger.LeaseView, withSecrets bool) *fracgpuv1.Lease {
 		Share: lease.Spec.Share.String(), State: string(lease.State), Detail: lease.Detail,
 		CreatedAt: timestamp(lease.Created), ExpiresAt: timestamp(lease.Expires), EndReason: string(lease.End.Reason), Note: lease.Note,
 		Class: lease.Class, Team: lease.Team, Preemptible: lease.Terms.Preemptible, Borrowing: lease.Borrowing, QueuePosition: int32(lease.Position),
+		StartsAt: timestamp(lease.Starts), YieldsAt: timestamp(lease.Yields), Task: lease.Task, TasksWaiting: int32(lease.TasksWaiting), Count: int32(lease.Spec.Count),
 	}
 	if c := lease.Container; c != (record.Container{}) {
 		message.Container = &fracgpuv1.Container{Namespace: c.Namespace, Pod: c.Pod, Name: c.Name}
@@ -36,6 +37,12 @@ func leaseMessage(lease ledger.LeaseView, withSecrets bool) *fracgpuv1.Lease {
 	}
 	if lease.ID != "" {
 		message.CdiDevice = cdi.Name(lease.ID)
+	}
+	if lease.Alias != "" {
+		message.CdiAlias = cdi.Name(lease.Alias)
+		if lease.Expires.IsZero() {
+			message.CdiDevice = message.GetCdiAlias()
+		}
 	}
 	for _, device := range lease.Devices {
 		message.Devices = append(message.Devices, &fracgpuv1.Device{
@@ -98,6 +105,7 @@ func cardMessage(card ledger.CardView) *fracgpuv1.Gpu {
 		return optional(value/unit, measured)
 	}
 	message.Drained = card.Drained
+	message.DrainReason = card.DrainReason
 	message.Utilization = reading(gpu.FieldUtilization, 100)
 	message.TemperatureCelsius = reading(gpu.FieldTemperature, 1)
 	message.PowerWatts = reading(gpu.FieldPower, 1)
@@ -118,6 +126,13 @@ func cardMessage(card ledger.CardView) *fracgpuv1.Gpu {
 func eventMessage(event record.Event) *fracgpuv1.Event {
 	return &fracgpuv1.Event{
 		Time: timestamppb.New(event.Time), Kind: string(event.Kind), LeaseId: event.Lease, Owner: event.Owner.Name, Message: event.Message, Reason: event.Reason,
-		Count: int32(event.Count),
+		Count: int32(event.Count), Task: event.Task, ExitStatus: optionalInt(event.ExitStatus),
 	}
+}
+
+func optionalInt[Int ~int](value *Int) *int32 {
+	if value == nil {
+		return nil
+	}
+	return new(int32(*value))
 }

@@ -7,6 +7,7 @@ import (
 	"os/user"
 	"slices"
 	"strconv"
+	"strings"
 
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
@@ -78,6 +79,22 @@ func groupsOf(uid int, gids []uint32) []string {
 		}
 	}
 	return groups
+}
+
+// findUser returns the user that has the name or the uid. A uid need have no account.
+func findUser(text string) (policy.Caller, error) {
+	if err := checkText("user", text); err != nil {
+		return policy.Caller{}, err
+	}
+	number := strings.TrimSpace(text)
+	if account, err := user.Lookup(number); err == nil {
+		number = account.Uid
+	}
+	uid, err := strconv.ParseUint(number, 10, 32)
+	if err != nil {
+		return policy.Caller{}, invalid("this host has no user %q", text)
+	}
+	return policy.Caller{User: record.User{UID: int(uid), Name: proc.UserName(int(uid))}, Groups: groupsOf(int(uid), nil)}, nil
 }
 
 func callerOf(ctx context.Context) policy.Caller { return peerOf(ctx).caller }

@@ -9,11 +9,13 @@ import (
 	"unicode"
 
 	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/fracgpu/fracgpu/agent/internal/policy"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/agent/internal/refusal"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+	"github.com/fracgpu/fracgpu/internal/calendar"
 	"github.com/fracgpu/fracgpu/internal/share"
 )
 
@@ -62,6 +64,23 @@ func toIsolation(text string) (record.Isolation, error) {
 	return isolation, nil
 }
 
+// toStart takes a time in the last minute for now, since people type whole minutes.
+func toStart(given *timestamppb.Timestamp) (time.Time, error) {
+	now := time.Now().Round(0)
+	switch start := given.AsTime().Local(); {
+	case given == nil:
+		return time.Time{}, nil
+	case start.Before(now.Add(-time.Minute)):
+		return time.Time{}, invalid("%s has passed", calendar.Format(start))
+	case start.After(now.AddDate(1, 0, 0)):
+		return time.Time{}, invalid("%s is past the limit of one year ahead", start.Format(time.DateOnly))
+	case start.Before(now):
+		return now, nil
+	default:
+		return start, nil
+	}
+}
+
 func toRequest(request *fracgpuv1.CreateLeaseRequest) (policy.Request, error) {
 	wanted, err := share.Parse(request.GetShare())
 	if err != nil && request.GetShare() != "" { // the ledger refuses a share with no memory figure by its rule
@@ -81,7 +100,13 @@ func toRequest(request *fracgpuv1.CreateLeaseRequest) (policy.Request, error) {
 		TTL: ttl, Name: request.GetName(), RequestID: request.GetRequestId(), DryRun: request.GetDryRun(),
 		Replicas: int(request.GetReplicas()), Bound: request.GetBindToCaller(), NoExpiry: request.GetNoExpiry(),
 	}
-	return asked, cmp.Or(isolationErr, ttlErr, idleErr, waitErr, checkText("class", asked.Class), checkText("team", asked.Team),
+	var startErr, ownerErr error
+	asked.Starts, startErr = toStart(request.GetStartsAt())
+	if request.GetForUser() != "" {
+		asked.For = new(policy.Caller)
+		*asked.For, ownerErr = findUser(request.GetForUser())
+	}
+	return asked, cmp.Or(startErr, ownerErr, isolationErr, ttlErr, idleErr, waitErr, checkText("class", asked.Class), checkText("team", asked.Team),
 		checkRange("count", request.GetCount(), maxCount), checkRange("compute", request.GetComputePercent(), 100),
 		checkRange("replicas", request.GetReplicas(), maxCount),
 		checkText("gpu", asked.Spec.GPU), checkText("model", asked.Spec.Model),

@@ -57,7 +57,9 @@ func New(backend Backend, ready <-chan struct{}) *grpc.Server {
 			response, err := handle(ctx, request)
 			return response, toStatus(err)
 		}))
-	fracgpuv1.RegisterLeaseServiceServer(server, &service{Backend: backend})
+	calls := &service{Backend: backend}
+	fracgpuv1.RegisterLeaseServiceServer(server, calls)
+	fracgpuv1.RegisterJobServiceServer(server, calls)
 	checks := health.NewServer()
 	checks.SetServingStatus(fracgpuv1.LeaseService_ServiceDesc.ServiceName, healthv1.HealthCheckResponse_SERVING)
 	healthv1.RegisterHealthServer(server, checks)

@@ -28,6 +28,7 @@ type Backend struct {
 
 type service struct {
 	fracgpuv1.UnimplementedLeaseServiceServer
+	fracgpuv1.UnimplementedJobServiceServer
 	Backend
 }
 
@@ -52,14 +53,36 @@ func (s *service) CreateLease(ctx context.Context, request *fracgpuv1.CreateLeas
 }
 
 func (s *service) AttachLease(ctx context.Context, request *fracgpuv1.AttachLeaseRequest) (*fracgpuv1.AttachLeaseResponse, error) {
-	if err := checkText("id", request.GetId()); err != nil {
+	id, err := s.find(ctx, (*ledger.Ledger).FindLease, request.GetId())
+	if err != nil {
 		return nil, err
 	}
-	leases, err := s.Loop.Attach(ctx, callerOf(ctx), toID(request.GetId()))
+	leases, err := s.Loop.Attach(ctx, ledger.Attach{Caller: callerOf(ctx), ID: id, Enter: request.GetEnter()})
 	if err != nil {
 		return nil, err
 	}
 	return &fracgpuv1.AttachLeaseResponse{Lease: leaseMessage(leases[0], true)}, nil
+}
+
+// find returns the id that the caller means by an id or a name.
+func (s *service) find(ctx context.Context, lookUp func(*ledger.Ledger, int, string) (string, *refusal.Error), text string) (string, error) {
+	if err := checkText("id", text); err != nil || text == "" {
+		return "", err
+	}
+	return read(ctx, s, func(book *ledger.Ledger) (string, *refusal.Error) { return lookUp(book, callerOf(ctx).UID, text) })
+}
+
+// read is loop.Read for a question that the ledger may refuse.
+func read[Answer any](ctx context.Context, s *service, ask func(*ledger.Ledger) (Answer, *refusal.Error)) (Answer, error) {
+	var refused *refusal.Error
+	answer, err := loop.Read(ctx, s.Loop, func(book *ledger.Ledger) (answer Answer) {
+		answer, refused = ask(book)
+		return answer
+	})
+	if err == nil && refused != nil {
+		return answer, refused
+	}
+	return answer, err
 }
 
 // shownTo converts a lease for a caller, who sees its secrets only as its owner or an admin.
@@ -68,14 +91,15 @@ func (s *service) shownTo(caller policy.Caller, lease ledger.LeaseView) *fracgpu
 }
 
 func (s *service) GetLease(ctx context.Context, request *fracgpuv1.GetLeaseRequest) (*fracgpuv1.GetLeaseResponse, error) {
-	if err := cmp.Or(checkText("id", request.GetId()), checkText("request id", request.GetRequestId())); err != nil {
+	id, err := s.find(ctx, (*ledger.Ledger).FindLease, request.GetId())
+	if err := cmp.Or(err, checkText("request id", request.GetRequestId())); err != nil {
 		return nil, err
 	}
 	caller := callerOf(ctx)
 	lease, err := loop.Read(ctx, s.Loop, func(book *ledger.Ledger) *fracgpuv1.Lease {
 		view, found := book.LeaseOfRequest(caller.UID, request.GetRequestId())
 		if !found {
-			view, found = book.Lease(toID(request.GetId()))
+			view, found = book.Lease(id)
 		}
 		if !found {
 			return nil
@@ -91,7 +115,13 @@ func (s *service) GetLease(ctx context.Context, request *fracgpuv1.GetLeaseReque
 func (s *service) ListLeases(ctx context.Context, request *fracgpuv1.ListLeasesRequest) (*fracgpuv1.ListLeasesResponse, error) {
 	caller := callerOf(ctx)
 	listed := func(owner record.User) bool { return !request.GetMine() || owner.UID == caller.UID }
-	list, err := loop.Read(ctx, s.Loop, func(book *ledger.Ledger) ledger.LeaseList { return book.List(listed) })
+	var forecast policy.Forecast
+	list, err := loop.Read(ctx, s.Loop, func(book *ledger.Ledger) ledger.LeaseList {
+		if request.GetForecast() {
+			forecast = book.Forecast()
+		}
+		return book.List(listed)
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -100,18 +130,21 @@ func (s *service) ListLeases(ctx context.Context, request *fracgpuv1.ListLeasesR
 	for _, view := range list.Granted {
 		response.Leases = append(response.Leases, s.shownTo(caller, view))
 	}
+	starts := forecast.Starts()
 	for _, view := range list.Queue {
+		view.Starts = starts[cmp.Or(view.Task, view.ID)]
 		response.Queue = append(response.Queue, s.shownTo(caller, view))
 	}
 	return response, nil
 }
 
 // change makes a call that answers with one lease, and that only its owner or an admin can get an answer to.
-func (s *service) change(ctx context.Context, id string, input func(ledger.Ticket, policy.Caller, string) ledger.Input) (*fracgpuv1.Lease, error) {
-	if err := checkText("id", id); err != nil {
+func (s *service) change(ctx context.Context, text string, input func(ledger.Ticket, policy.Caller, string) ledger.Input) (*fracgpuv1.Lease, error) {
+	id, err := s.find(ctx, (*ledger.Ledger).FindLease, text)
+	if err != nil {
 		return nil, err
 	}
-	leases, err := s.Loop.Call(ctx, func(ticket ledger.Ticket) ledger.Input { return input(ticket, callerOf(ctx), toID(id)) })
+	leases, err := s.Loop.Call(ctx, func(ticket ledger.Ticket) ledger.Input { return input(ticket, callerOf(ctx), id) })
 	if err != nil {
 		return nil, err
 	}
@@ -143,7 +176,7 @@ func (s *service) LabelLease(ctx context.Context, request *fracgpuv1.LabelLeaseR
 
 func (s *service) ReleaseLease(ctx context.Context, request *fracgpuv1.ReleaseLeaseRequest) (*fracgpuv1.ReleaseLeaseResponse, error) {
 	if request.GetFinished() {
-		s.Loop.Rescan(ctx)
+		s.Loop.Rescan(ctx, toID(request.GetId()))
 	}
 	lease, err := s.change(ctx, request.GetId(), func(ticket ledger.Ticket, caller policy.Caller, id string) ledger.Input {
 		return ledger.Release{Ticket: ticket, Caller: caller, ID: id, Finished: request.GetFinished()}
@@ -163,8 +196,11 @@ func (s *service) GetStatus(ctx context.Context, _ *fracgpuv1.GetStatusRequest) 
 }
 
 func (s *service) WatchEvents(request *fracgpuv1.WatchEventsRequest, stream grpc.ServerStreamingServer[fracgpuv1.WatchEventsResponse]) error {
-	id := toID(request.GetLeaseId())
-	events, cancel := s.Loop.Events.Subscribe(func(event record.Event) bool { return id == "" || event.Lease == id })
+	id, err := s.find(stream.Context(), (*ledger.Ledger).Find, request.GetLeaseId())
+	if err != nil {
+		return toStatus(err)
+	}
+	events, cancel := s.Loop.Events.Subscribe(func(event record.Event) bool { return id == "" || event.IsAbout(id) })
 	defer cancel()
 	if err := stream.SendHeader(nil); err != nil {
 		return err

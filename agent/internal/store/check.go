@@ -73,11 +73,16 @@ func stateIn(tx *bolt.Tx) (state record.State, err error) {
 	if err := checkFormat(tx); err != nil {
 		return state, err
 	}
-	state.Leases, err = readAll[record.Lease](tx, leaseBucket)
-	if err != nil {
-		return state, err
+	if tx.Bucket(leaseBucket) == nil || tx.Bucket(cardBucket) == nil {
+		return state, errors.New("it has no leases or no cards")
 	}
-	state.Cards, err = readAll[record.Card](tx, cardBucket)
+	err = errors.Join(
+		readAll(tx, leaseBucket, &state.Leases),
+		readAll(tx, cardBucket, &state.Cards),
+		readAll(tx, waiterBucket, &state.Waiters),
+		readAll(tx, jobBucket, &state.Jobs),
+		readAll(tx, taskBucket, &state.Tasks),
+	)
 	if err != nil {
 		return state, err
 	}
@@ -154,16 +159,14 @@ func checkFormat(tx *bolt.Tx) error {
 	return nil
 }
 
-func readAll[Record any](tx *bolt.Tx, name []byte) ([]Record, error) {
+func readAll[Record any](tx *bolt.Tx, name []byte, records *[]Record) error {
 	bucket := tx.Bucket(name)
 	if bucket == nil {
-		return nil, fmt.Errorf("it has no %s", name)
+		return nil
 	}
-	var records []Record
-	err := bucket.ForEach(func(key, value []byte) error {
+	return bucket.ForEach(func(key, value []byte) error {
 		one, err := decode[Record](key, value)
-		records = append(records, one)
+		*records = append(*records, one)
 		return err
 	})
-	return records, err
 }

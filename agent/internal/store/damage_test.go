@@ -107,6 +107,13 @@ func checkDamaged(t *testing.T, content []byte, live []string) {
 	}
 }
 
+func TestARepairBringsBackNoLeaseWhoseEndTheHistoryHasLost(t *testing.T) {
+	content, live := used(t)
+	content = bytes.ReplaceAll(content, []byte(`"kind":"ended","lease":"lease35"`), []byte(`"kind":"xxxxx","lease":"lease35"`))
+	clear(content[:os.Getpagesize()])
+	checkDamaged(t, content, live)
+}
+
 func TestDamageUnderARunningDaemonIsSalvaged(t *testing.T) {
 	content, _ := used(t)
 	path := filepath.Join(t.TempDir(), "state.db")

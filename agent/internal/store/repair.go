@@ -41,6 +41,8 @@ func Repair(dir string) ([]string, error) {
 	r.readTree(s.path)
 	r.recoverLeases(carveLeases(content))
 	r.recoverCards(carveCards(content))
+	r.recoverBookings(content)
+	r.recoverJobs(content)
 	r.reportLeases()
 	kept, err := s.replaceDamaged(r.state, r.history)
 	if err != nil {
@@ -57,10 +59,11 @@ type repair struct {
 	history history
 	report  []string
 
-	tree     record.State // what bbolt still reads: the last commit, or the one before
-	treeRead bool
-	open     map[string]record.Event // the grants that the history knows no end of, by lease
-	ended    map[string]time.Time
+	tree       record.State // what bbolt still reads: the last commit, or the one before
+	treeRead   bool
+	treeSerial uint64                  // of the last entry of the history that the tree has had
+	open       map[string]record.Event // the grants that the history knows no end of, by lease
+	ended      map[string]time.Time
 }
 
 func (r *repair) say(format string, args ...any) {
@@ -70,6 +73,9 @@ func (r *repair) say(format string, args ...any) {
 func (r *repair) readTree(path string) {
 	err := inspect(path, false, func(tx *bolt.Tx) (err error) {
 		r.tree, err = stateIn(tx)
+		if entries := tx.Bucket(historyBucket); entries != nil {
+			r.treeSerial = entries.Sequence()
+		}
 		return err
 	})
 	r.treeRead = err == nil
@@ -81,7 +87,10 @@ func (r *repair) readTree(path string) {
 	for _, entry := range r.history {
 		switch event := entry.record; event.Kind {
 		case record.EventGranted:
-			r.open[event.Lease] = event
+			// A tree that can be read has the last word on what was granted before it. An entry for the end may just be missing.
+			if !r.treeRead || serialOf(entry.key) > r.treeSerial {
+				r.open[event.Lease] = event
+			}
 		case record.EventEnded:
 			delete(r.open, event.Lease)
 			r.ended[event.Lease] = event.Time
@@ -190,10 +199,8 @@ func (r *repair) reportLeases() {
 		delete(r.open, lease.ID)
 	}
 	for _, id := range slices.Sorted(maps.Keys(r.open)) {
-		// If the tree could be read, a lease that it lacks has ended, and only the entry for that is lost.
-		if grant := r.open[id]; !r.treeRead {
-			r.say("lost: lease %s of %s, %s; its work runs on, without a lease", id, grant.Owner.Name, grant.Message)
-		}
+		grant := r.open[id]
+		r.say("lost: lease %s of %s, %s; its work runs on, without a lease", id, grant.Owner.Name, grant.Message)
 	}
 	if r.treeRead {
 		r.say("the last change to a lease or a card may be lost, such as a renewal or a drain")

@@ -67,13 +67,6 @@ func fill(tx *bolt.Tx, state record.State, entries history) error {
 			return err
 		}
 	}
-	var records record.Changes
-	for _, lease := range state.Leases {
-		records.PutLease(lease.ID, &lease)
-	}
-	for _, card := range state.Cards {
-		records.PutCard(card)
-	}
 	w, err := newHistoryWriter(tx)
 	if err != nil {
 		return err
@@ -83,5 +76,5 @@ func fill(tx *bolt.Tx, state record.State, entries history) error {
 			return err
 		}
 	}
-	return errors.Join(putRecords(tx, records), tx.Bucket(metaBucket).Put(formatKey, []byte(strconv.Itoa(format))))
+	return errors.Join(putRecords(tx, state.AsChanges()), tx.Bucket(metaBucket).Put(formatKey, []byte(strconv.Itoa(format))))
 }

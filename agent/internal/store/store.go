@@ -8,8 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,6 +27,9 @@ var (
 	metaBucket    = []byte("meta")
 	leaseBucket   = []byte("leases")
 	cardBucket    = []byte("cards")
+	waiterBucket  = []byte("waiters") // this and the next two are made when they are first written to
+	jobBucket     = []byte("jobs")
+	taskBucket    = []byte("tasks")
 	historyBucket = []byte("history")
 	repeatsBucket = []byte("repeats") // the part of the history that a caller can make without limit
 	formatKey     = []byte("format")
@@ -138,18 +143,38 @@ func (s *Store) Commit(changes record.Changes) error {
 }
 
 func putRecords(tx *bolt.Tx, changes record.Changes) error {
-	var errs []error
-	for id, lease := range changes.Leases {
-		if lease == nil {
-			errs = append(errs, tx.Bucket(leaseBucket).Delete([]byte(id)))
-		} else {
-			errs = append(errs, put(tx.Bucket(leaseBucket), []byte(id), lease))
-		}
+	errs := []error{
+		putOrDelete(tx, leaseBucket, changes.Leases),
+		putOrDelete(tx, waiterBucket, changes.Waiters),
+		putOrDelete(tx, jobBucket, changes.Jobs),
+		putOrDelete(tx, taskBucket, changes.Tasks),
 	}
 	for uuid, card := range changes.Cards {
 		errs = append(errs, put(tx.Bucket(cardBucket), []byte(uuid), card))
 	}
 	return errors.Join(errs...)
+}
+
+func putOrDelete[Record any](tx *bolt.Tx, name []byte, records map[string]*Record) error {
+	if len(records) == 0 {
+		return nil
+	}
+	bucket, err := tx.CreateBucketIfNotExists(name)
+	if err != nil {
+		return err
+	}
+	// bbolt takes time in the square of their number for many keys out of order.
+	for _, key := range slices.Sorted(maps.Keys(records)) {
+		if records[key] == nil {
+			err = bucket.Delete([]byte(key))
+		} else {
+			err = put(bucket, []byte(key), records[key])
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 var errSalvaged = errors.New("the history was damaged, and what could be read of it has been saved; ask again")

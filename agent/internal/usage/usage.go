@@ -9,13 +9,14 @@ import (
 	"time"
 
 	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/internal/calendar"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 )
 
 const maxAdvice = 20
 
 // Key is what one row is about. The fields that are not grouped by stay empty.
-type Key struct{ User, Team, Name string }
+type Key struct{ Day, User, Team, Name string }
 
 // Row is the usage of one key.
 type Row struct {
@@ -24,6 +25,9 @@ type Row struct {
 	GPUHours            float64
 	UnleasedGPUHours    float64 // a part of GPUHours
 	Cost, WholeCardCost float64
+
+	// Of the GPU-hours whose use was measured: those with a process on the card, and those weighted by the memory that was taken.
+	MeasuredGPUHours, UsedGPUHours, MemoryGPUHours float64
 }
 
 // Advice is a word on one lease's size.
@@ -35,7 +39,7 @@ type Advice struct {
 // Report sums the part of each holding that lies in a period.
 type Report struct {
 	From, To time.Time
-	By       []string // of "user", "team" and "name"
+	By       []string // of "day", "user", "team" and "name"
 	Prices   map[string]float64
 	Advice   []Advice // the latest, newest first
 
@@ -48,14 +52,30 @@ func (r *Report) Add(event record.Event) {
 	if held == nil || held.From.After(r.To) || event.Time.Before(r.From) {
 		return
 	}
-	hours := max(0, min(event.Time.Sub(r.From), r.To.Sub(r.From))-max(held.From.Sub(r.From), 0)).Hours()
-	pick := func(field, value string) string {
-		if slices.Contains(r.By, field) {
-			return value
+	from := slices.MaxFunc([]time.Time{held.From, r.From}, time.Time.Compare)
+	to := slices.MinFunc([]time.Time{event.Time, r.To}, time.Time.Compare)
+	key := Key{User: r.pick("user", event.Owner.Name), Team: r.pick("team", held.Team), Name: r.pick("name", held.Name)}
+	if slices.Contains(r.By, "day") {
+		for day, length := range calendar.Days(from.Local(), to) {
+			key.Day = day
+			r.addTo(key, event, length.Hours())
 		}
-		return ""
+	} else {
+		r.addTo(key, event, max(to.Sub(from), 0).Hours())
 	}
-	key := Key{pick("user", event.Owner.Name), pick("team", held.Team), pick("name", held.Name)}
+	if held.Advice != "" && len(r.Advice) < maxAdvice {
+		r.Advice = append(r.Advice, Advice{Key{User: event.Owner.Name, Team: held.Team, Name: held.Name}, event.Lease, held.Advice})
+	}
+}
+
+func (r *Report) pick(field, value string) string {
+	if slices.Contains(r.By, field) {
+		return value
+	}
+	return ""
+}
+
+func (r *Report) addTo(key Key, event record.Event, hours float64) {
 	if r.rows == nil {
 		r.rows = map[Key]*Row{}
 	}
@@ -63,6 +83,7 @@ func (r *Report) Add(event record.Event) {
 		r.rows[key] = &Row{Key: key}
 	}
 	row := r.rows[key]
+	held := event.Held
 	leased := event.Kind != record.EventUnleasedUsage
 	if leased {
 		row.Leases++
@@ -78,8 +99,10 @@ func (r *Report) Add(event record.Event) {
 			row.UnleasedGPUHours += hours * one.Fraction
 		}
 	}
-	if held.Advice != "" && len(r.Advice) < maxAdvice {
-		r.Advice = append(r.Advice, Advice{Key{event.Owner.Name, held.Team, held.Name}, event.Lease, held.Advice})
+	if held.Use != nil {
+		row.MeasuredGPUHours += hours * held.GPUs()
+		row.UsedGPUHours += hours * held.GPUs() * held.Use.Time
+		row.MemoryGPUHours += hours * held.GPUs() * held.Use.Memory
 	}
 }
 
@@ -94,11 +117,11 @@ func (r *Report) priceOf(model string) float64 {
 	return r.Prices[best]
 }
 
-// Rows returns the rows, largest first.
+// Rows returns the rows by day, and within a day largest first.
 func (r *Report) Rows() []*Row {
 	// The last digits depend on the order of adding, and must not move a row from one page to another.
 	rounded := func(row *Row) float64 { return math.Round(row.GPUHours * 1e7) }
 	return slices.SortedFunc(maps.Values(r.rows), func(a, b *Row) int {
-		return cmp.Or(cmp.Compare(rounded(b), rounded(a)), cmp.Compare(a.User, b.User), cmp.Compare(a.Team, b.Team), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(a.Day, b.Day), cmp.Compare(rounded(b), rounded(a)), cmp.Compare(a.User, b.User), cmp.Compare(a.Team, b.Team), cmp.Compare(a.Name, b.Name))
 	})
 }

@@ -53,7 +53,9 @@ func (w *Worker) identify(pid int) gpu.Process {
 	}
 	info, err := proc.Find(pid)
 	if i >= 0 && err != nil {
-		return w.listed[i]
+		exited := w.listed[i]
+		exited.Exited = true
+		return exited
 	}
 	process := gpu.Process{ID: proc.ID{PID: pid}, UID: -1, User: "?", Command: "?"}
 	if err != nil {

@@ -8,6 +8,7 @@
 //
 // Every refusal carries a google.rpc.ErrorInfo with the domain "fracgpu.io" and a
 // machine-readable reason. Fields that hold one of a few words may gain new words.
+// Where the id of a lease or a job is taken, so is the name of one of the caller's own.
 
 package fracgpuv1
 
@@ -64,8 +65,12 @@ type CreateLeaseRequest struct {
 	Team string `protobuf:"bytes,16,opt,name=team,proto3" json:"team,omitempty"`
 	// Reclaim the lease when it has been idle for so long.
 	Idle *durationpb.Duration `protobuf:"bytes,17,opt,name=idle,proto3" json:"idle,omitempty"`
-	// The lease lasts until it is released. It is for admins.
-	NoExpiry      bool `protobuf:"varint,18,opt,name=no_expiry,json=noExpiry,proto3" json:"no_expiry,omitempty"`
+	// The lease lasts until it is released. It is for admins, and for classes that allow it.
+	NoExpiry bool `protobuf:"varint,18,opt,name=no_expiry,json=noExpiry,proto3" json:"no_expiry,omitempty"`
+	// Book the lease for then. The call answers at once, with a lease that is "reserved".
+	StartsAt *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=starts_at,json=startsAt,proto3" json:"starts_at,omitempty"`
+	// The name or uid of the user who is to own the lease. It is for admins.
+	ForUser       string `protobuf:"bytes,20,opt,name=for_user,json=forUser,proto3" json:"for_user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -226,6 +231,20 @@ func (x *CreateLeaseRequest) GetNoExpiry() bool {
 	return false
 }
 
+func (x *CreateLeaseRequest) GetStartsAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartsAt
+	}
+	return nil
+}
+
+func (x *CreateLeaseRequest) GetForUser() string {
+	if x != nil {
+		return x.ForUser
+	}
+	return ""
+}
+
 type CreateLeaseResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The first of leases.
@@ -280,8 +299,10 @@ func (x *CreateLeaseResponse) GetLeases() []*Lease {
 }
 
 type AttachLeaseRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Join any of the caller's leases, beside what is in it. A lease that is not bound does not end with the caller.
+	Enter         bool `protobuf:"varint,2,opt,name=enter,proto3" json:"enter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -321,6 +342,13 @@ func (x *AttachLeaseRequest) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+func (x *AttachLeaseRequest) GetEnter() bool {
+	if x != nil {
+		return x.Enter
+	}
+	return false
 }
 
 type AttachLeaseResponse struct {
@@ -497,7 +525,9 @@ func (x *GetLeaseResponse) GetLease() *Lease {
 type ListLeasesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Only the caller's own.
-	Mine          bool `protobuf:"varint,1,opt,name=mine,proto3" json:"mine,omitempty"`
+	Mine bool `protobuf:"varint,1,opt,name=mine,proto3" json:"mine,omitempty"`
+	// Work out starts_at for the first of the queue.
+	Forecast      bool `protobuf:"varint,2,opt,name=forecast,proto3" json:"forecast,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -535,6 +565,13 @@ func (*ListLeasesRequest) Descriptor() ([]byte, []int) {
 func (x *ListLeasesRequest) GetMine() bool {
 	if x != nil {
 		return x.Mine
+	}
+	return false
+}
+
+func (x *ListLeasesRequest) GetForecast() bool {
+	if x != nil {
+		return x.Forecast
 	}
 	return false
 }
@@ -1087,7 +1124,9 @@ func (x *GetStatusResponse) GetAdvice() []*Warning {
 type DrainGpuRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An index or a UUID.
-	Gpu           string `protobuf:"bytes,1,opt,name=gpu,proto3" json:"gpu,omitempty"`
+	Gpu string `protobuf:"bytes,1,opt,name=gpu,proto3" json:"gpu,omitempty"`
+	// For people.
+	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1125,6 +1164,13 @@ func (*DrainGpuRequest) Descriptor() ([]byte, []int) {
 func (x *DrainGpuRequest) GetGpu() string {
 	if x != nil {
 		return x.Gpu
+	}
+	return ""
+}
+
+func (x *DrainGpuRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
 	}
 	return ""
 }
@@ -1564,11 +1610,13 @@ func (x *Driver) GetInstanceType() string {
 
 type ListHistoryRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Only this lease's entries.
+	// Only the entries of this lease, job or task.
 	LeaseId string                 `protobuf:"bytes,1,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
 	Since   *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=since,proto3" json:"since,omitempty"`
 	// How many of the latest entries, 5000 at most. 0 means 100.
-	Limit         int32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit int32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	// Only the entries of this user, by name or uid.
+	User          string `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1624,6 +1672,13 @@ func (x *ListHistoryRequest) GetLimit() int32 {
 	return 0
 }
 
+func (x *ListHistoryRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
 type ListHistoryResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Events        []*Event               `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
@@ -1673,7 +1728,7 @@ type GetUsageRequest struct {
 	// The defaults are the last 30 days.
 	Since *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=since,proto3" json:"since,omitempty"`
 	Until *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=until,proto3" json:"until,omitempty"`
-	// Any of "user", "team" and "name". Empty means all three.
+	// Any of "day", "user", "team" and "name". Empty means the last three.
 	By []string `protobuf:"bytes,3,rep,name=by,proto3" json:"by,omitempty"`
 	// At most this many rows. 0 means all, which can pass gRPC's usual limit of 4 MiB.
 	PageSize int32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
@@ -1849,8 +1904,16 @@ type UsageRow struct {
 	Saving float64 `protobuf:"fixed64,7,opt,name=saving,proto3" json:"saving,omitempty"`
 	// The part of gpu_hours that was taken without a lease. Its name is "(unleased)".
 	UnleasedGpuHours float64 `protobuf:"fixed64,8,opt,name=unleased_gpu_hours,json=unleasedGpuHours,proto3" json:"unleased_gpu_hours,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// As 2027-01-05, in the daemon's zone. Set only when it is grouped by.
+	Day string `protobuf:"bytes,9,opt,name=day,proto3" json:"day,omitempty"`
+	// The part of gpu_hours whose use was measured. Release 1 measured none.
+	MeasuredGpuHours float64 `protobuf:"fixed64,10,opt,name=measured_gpu_hours,json=measuredGpuHours,proto3" json:"measured_gpu_hours,omitempty"`
+	// Of those, the hours in which a lease had a process on its card.
+	UsedGpuHours float64 `protobuf:"fixed64,11,opt,name=used_gpu_hours,json=usedGpuHours,proto3" json:"used_gpu_hours,omitempty"`
+	// Those hours, weighted by the part of the lease's memory that was taken.
+	MemoryGpuHours float64 `protobuf:"fixed64,12,opt,name=memory_gpu_hours,json=memoryGpuHours,proto3" json:"memory_gpu_hours,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *UsageRow) Reset() {
@@ -1939,6 +2002,312 @@ func (x *UsageRow) GetUnleasedGpuHours() float64 {
 	return 0
 }
 
+func (x *UsageRow) GetDay() string {
+	if x != nil {
+		return x.Day
+	}
+	return ""
+}
+
+func (x *UsageRow) GetMeasuredGpuHours() float64 {
+	if x != nil {
+		return x.MeasuredGpuHours
+	}
+	return 0
+}
+
+func (x *UsageRow) GetUsedGpuHours() float64 {
+	if x != nil {
+		return x.UsedGpuHours
+	}
+	return 0
+}
+
+func (x *UsageRow) GetMemoryGpuHours() float64 {
+	if x != nil {
+		return x.MemoryGpuHours
+	}
+	return 0
+}
+
+type GetQuotaRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A name or a uid. Empty means the caller.
+	User          string `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetQuotaRequest) Reset() {
+	*x = GetQuotaRequest{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetQuotaRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetQuotaRequest) ProtoMessage() {}
+
+func (x *GetQuotaRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetQuotaRequest.ProtoReflect.Descriptor instead.
+func (*GetQuotaRequest) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *GetQuotaRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+type GetQuotaResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The user's, and then their teams'.
+	Quotas        []*Quota `protobuf:"bytes,1,rep,name=quotas,proto3" json:"quotas,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetQuotaResponse) Reset() {
+	*x = GetQuotaResponse{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetQuotaResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetQuotaResponse) ProtoMessage() {}
+
+func (x *GetQuotaResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetQuotaResponse.ProtoReflect.Descriptor instead.
+func (*GetQuotaResponse) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *GetQuotaResponse) GetQuotas() []*Quota {
+	if x != nil {
+		return x.Quotas
+	}
+	return nil
+}
+
+// Quota is what a user or a team holds, and may hold. A cap that is unset does not apply.
+type Quota struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "user" or "team".
+	Kind           string    `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Name           string    `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Gpus           float64   `protobuf:"fixed64,3,opt,name=gpus,proto3" json:"gpus,omitempty"`
+	MaxGpus        *float64  `protobuf:"fixed64,4,opt,name=max_gpus,json=maxGpus,proto3,oneof" json:"max_gpus,omitempty"`
+	MemoryMib      int32     `protobuf:"varint,5,opt,name=memory_mib,json=memoryMib,proto3" json:"memory_mib,omitempty"`
+	MaxMemoryMib   *int32    `protobuf:"varint,6,opt,name=max_memory_mib,json=maxMemoryMib,proto3,oneof" json:"max_memory_mib,omitempty"`
+	Leases         int32     `protobuf:"varint,7,opt,name=leases,proto3" json:"leases,omitempty"`
+	MaxLeases      *int32    `protobuf:"varint,8,opt,name=max_leases,json=maxLeases,proto3,oneof" json:"max_leases,omitempty"`
+	GuaranteedGpus float64   `protobuf:"fixed64,9,opt,name=guaranteed_gpus,json=guaranteedGpus,proto3" json:"guaranteed_gpus,omitempty"`
+	Budgets        []*Budget `protobuf:"bytes,10,rep,name=budgets,proto3" json:"budgets,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *Quota) Reset() {
+	*x = Quota{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Quota) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Quota) ProtoMessage() {}
+
+func (x *Quota) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Quota.ProtoReflect.Descriptor instead.
+func (*Quota) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *Quota) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Quota) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Quota) GetGpus() float64 {
+	if x != nil {
+		return x.Gpus
+	}
+	return 0
+}
+
+func (x *Quota) GetMaxGpus() float64 {
+	if x != nil && x.MaxGpus != nil {
+		return *x.MaxGpus
+	}
+	return 0
+}
+
+func (x *Quota) GetMemoryMib() int32 {
+	if x != nil {
+		return x.MemoryMib
+	}
+	return 0
+}
+
+func (x *Quota) GetMaxMemoryMib() int32 {
+	if x != nil && x.MaxMemoryMib != nil {
+		return *x.MaxMemoryMib
+	}
+	return 0
+}
+
+func (x *Quota) GetLeases() int32 {
+	if x != nil {
+		return x.Leases
+	}
+	return 0
+}
+
+func (x *Quota) GetMaxLeases() int32 {
+	if x != nil && x.MaxLeases != nil {
+		return *x.MaxLeases
+	}
+	return 0
+}
+
+func (x *Quota) GetGuaranteedGpus() float64 {
+	if x != nil {
+		return x.GuaranteedGpus
+	}
+	return 0
+}
+
+func (x *Quota) GetBudgets() []*Budget {
+	if x != nil {
+		return x.Budgets
+	}
+	return nil
+}
+
+// Budget is a limit on GPU-hours.
+type Budget struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "week" or "month".
+	Period        string                 `protobuf:"bytes,1,opt,name=period,proto3" json:"period,omitempty"`
+	GpuHours      float64                `protobuf:"fixed64,2,opt,name=gpu_hours,json=gpuHours,proto3" json:"gpu_hours,omitempty"`
+	SpentGpuHours float64                `protobuf:"fixed64,3,opt,name=spent_gpu_hours,json=spentGpuHours,proto3" json:"spent_gpu_hours,omitempty"`
+	RenewsAt      *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=renews_at,json=renewsAt,proto3" json:"renews_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Budget) Reset() {
+	*x = Budget{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Budget) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Budget) ProtoMessage() {}
+
+func (x *Budget) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Budget.ProtoReflect.Descriptor instead.
+func (*Budget) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *Budget) GetPeriod() string {
+	if x != nil {
+		return x.Period
+	}
+	return ""
+}
+
+func (x *Budget) GetGpuHours() float64 {
+	if x != nil {
+		return x.GpuHours
+	}
+	return 0
+}
+
+func (x *Budget) GetSpentGpuHours() float64 {
+	if x != nil {
+		return x.SpentGpuHours
+	}
+	return 0
+}
+
+func (x *Budget) GetRenewsAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RenewsAt
+	}
+	return nil
+}
+
 // Advice is a word on one lease's size.
 type Advice struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1952,7 +2321,7 @@ type Advice struct {
 
 func (x *Advice) Reset() {
 	*x = Advice{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[31]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1964,7 +2333,7 @@ func (x *Advice) String() string {
 func (*Advice) ProtoMessage() {}
 
 func (x *Advice) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[31]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1977,7 +2346,7 @@ func (x *Advice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Advice.ProtoReflect.Descriptor instead.
 func (*Advice) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{31}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Advice) GetLeaseId() string {
@@ -2010,7 +2379,7 @@ func (x *Advice) GetMessage() string {
 
 type WatchEventsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Only the events of this lease.
+	// Only the events of this lease, job or task.
 	LeaseId       string `protobuf:"bytes,1,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2018,7 +2387,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[32]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2030,7 +2399,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[32]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2043,7 +2412,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{32}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *WatchEventsRequest) GetLeaseId() string {
@@ -2062,7 +2431,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[33]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2074,7 +2443,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[33]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2087,7 +2456,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{33}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *WatchEventsResponse) GetEvent() *Event {
@@ -2107,7 +2476,7 @@ type Lease struct {
 	Name     string `protobuf:"bytes,4,opt,name=name,proto3" json:"name,omitempty"`
 	// What was asked for, in its usual spelling.
 	Share string `protobuf:"bytes,5,opt,name=share,proto3" json:"share,omitempty"`
-	// "queued", "preparing", "active", "restoring" (its devices are being made again),
+	// "queued", "reserved" (booked for later), "preparing", "active", "restoring" (its devices are being made again),
 	// "ending" or "ended"; "planned" in a dry run.
 	State string `protobuf:"bytes,6,opt,name=state,proto3" json:"state,omitempty"`
 	// For people: what the lease is waiting for, or why it ended.
@@ -2121,10 +2490,10 @@ type Lease struct {
 	// Only its owner and admins see it.
 	RequestId string     `protobuf:"bytes,12,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	Processes []*Process `protobuf:"bytes,13,rep,name=processes,proto3" json:"processes,omitempty"`
-	// Once it is ending: "released", "expired", "abandoned", "finished", "idle" or "preempted".
+	// Once it is ending: "released", "expired", "abandoned", "finished", "idle", "preempted", "cancelled" or "card_failed".
 	EndReason string `protobuf:"bytes,14,opt,name=end_reason,json=endReason,proto3" json:"end_reason,omitempty"`
 	// What a container runtime takes as a device: "fracgpu.io/lease=ID". With ".bare" added it
-	// sets none of the variables that another lease would overwrite.
+	// sets none of the variables that another lease would overwrite. For a lease with no expiry it is cdi_alias, if that is set.
 	CdiDevice string `protobuf:"bytes,15,opt,name=cdi_device,json=cdiDevice,proto3" json:"cdi_device,omitempty"`
 	// For people: the last thing that was done to its processes, such as stopping one that was over the limit.
 	Note  string `protobuf:"bytes,16,opt,name=note,proto3" json:"note,omitempty"`
@@ -2139,13 +2508,25 @@ type Lease struct {
 	// From 1, while it is queued.
 	QueuePosition int32      `protobuf:"varint,22,opt,name=queue_position,json=queuePosition,proto3" json:"queue_position,omitempty"`
 	Container     *Container `protobuf:"bytes,23,opt,name=container,proto3" json:"container,omitempty"`
+	// When it is booked for; or, while it is queued, when it should start, if that was asked for and can be known.
+	StartsAt *timestamppb.Timestamp `protobuf:"bytes,24,opt,name=starts_at,json=startsAt,proto3" json:"starts_at,omitempty"`
+	// It is in room that is booked from then on, and may be preempted for that.
+	YieldsAt *timestamppb.Timestamp `protobuf:"bytes,25,opt,name=yields_at,json=yieldsAt,proto3" json:"yields_at,omitempty"`
+	// A device name that the owner's next lease of this name will have too. Of two at once, only the first has it.
+	CdiAlias string `protobuf:"bytes,26,opt,name=cdi_alias,json=cdiAlias,proto3" json:"cdi_alias,omitempty"`
+	// The task of a job that it is for.
+	Task string `protobuf:"bytes,27,opt,name=task,proto3" json:"task,omitempty"`
+	// While it is queued for a task: how many of the job's tasks wait, with this one.
+	TasksWaiting int32 `protobuf:"varint,28,opt,name=tasks_waiting,json=tasksWaiting,proto3" json:"tasks_waiting,omitempty"`
+	// How many of share were asked for.
+	Count         int32 `protobuf:"varint,29,opt,name=count,proto3" json:"count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[34]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2157,7 +2538,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[34]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2170,7 +2551,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{34}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Lease) GetId() string {
@@ -2334,6 +2715,48 @@ func (x *Lease) GetContainer() *Container {
 	return nil
 }
 
+func (x *Lease) GetStartsAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartsAt
+	}
+	return nil
+}
+
+func (x *Lease) GetYieldsAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.YieldsAt
+	}
+	return nil
+}
+
+func (x *Lease) GetCdiAlias() string {
+	if x != nil {
+		return x.CdiAlias
+	}
+	return ""
+}
+
+func (x *Lease) GetTask() string {
+	if x != nil {
+		return x.Task
+	}
+	return ""
+}
+
+func (x *Lease) GetTasksWaiting() int32 {
+	if x != nil {
+		return x.TasksWaiting
+	}
+	return 0
+}
+
+func (x *Lease) GetCount() int32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
 // Device is one share of a lease.
 type Device struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2366,7 +2789,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[35]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2378,7 +2801,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[35]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2391,7 +2814,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{35}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Device) GetGpu() int32 {
@@ -2500,7 +2923,7 @@ type Process struct {
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[36]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2512,7 +2935,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[36]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2525,7 +2948,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{36}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Process) GetPid() int32 {
@@ -2602,14 +3025,15 @@ type Gpu struct {
 	// Unset where the host does not say.
 	NumaNode *int32 `protobuf:"varint,24,opt,name=numa_node,json=numaNode,proto3,oneof" json:"numa_node,omitempty"`
 	// The card has no memory of its own, and memory_mib is the host's.
-	UnifiedMemory bool `protobuf:"varint,25,opt,name=unified_memory,json=unifiedMemory,proto3" json:"unified_memory,omitempty"`
+	UnifiedMemory bool   `protobuf:"varint,25,opt,name=unified_memory,json=unifiedMemory,proto3" json:"unified_memory,omitempty"`
+	DrainReason   string `protobuf:"bytes,26,opt,name=drain_reason,json=drainReason,proto3" json:"drain_reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Gpu) Reset() {
 	*x = Gpu{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[37]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2621,7 +3045,7 @@ func (x *Gpu) String() string {
 func (*Gpu) ProtoMessage() {}
 
 func (x *Gpu) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[37]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2634,7 +3058,7 @@ func (x *Gpu) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
 func (*Gpu) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{37}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Gpu) GetIndex() int32 {
@@ -2812,6 +3236,13 @@ func (x *Gpu) GetUnifiedMemory() bool {
 	return false
 }
 
+func (x *Gpu) GetDrainReason() string {
+	if x != nil {
+		return x.DrainReason
+	}
+	return ""
+}
+
 // Profile is a kind of MIG instance that a card can make.
 type Profile struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -2826,7 +3257,7 @@ type Profile struct {
 
 func (x *Profile) Reset() {
 	*x = Profile{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[38]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2838,7 +3269,7 @@ func (x *Profile) String() string {
 func (*Profile) ProtoMessage() {}
 
 func (x *Profile) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[38]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2851,7 +3282,7 @@ func (x *Profile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Profile.ProtoReflect.Descriptor instead.
 func (*Profile) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{38}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Profile) GetName() string {
@@ -2901,7 +3332,7 @@ type Instance struct {
 
 func (x *Instance) Reset() {
 	*x = Instance{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[39]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2913,7 +3344,7 @@ func (x *Instance) String() string {
 func (*Instance) ProtoMessage() {}
 
 func (x *Instance) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[39]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2926,7 +3357,7 @@ func (x *Instance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Instance.ProtoReflect.Descriptor instead.
 func (*Instance) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{39}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Instance) GetProfile() string {
@@ -2985,7 +3416,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[40]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2997,7 +3428,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[40]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3010,7 +3441,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{40}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Warning) GetCode() string {
@@ -3046,14 +3477,18 @@ type Event struct {
 	// Of a refusal, or of an end.
 	Reason string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
 	// In the history, equal refusals and renewals within a minute are one entry. 0 means 1.
-	Count         int32 `protobuf:"varint,7,opt,name=count,proto3" json:"count,omitempty"`
+	Count int32 `protobuf:"varint,7,opt,name=count,proto3" json:"count,omitempty"`
+	// The job or task that it is about.
+	Task string `protobuf:"bytes,8,opt,name=task,proto3" json:"task,omitempty"`
+	// Of a task's command; 128 + N if it died by signal N.
+	ExitStatus    *int32 `protobuf:"varint,9,opt,name=exit_status,json=exitStatus,proto3,oneof" json:"exit_status,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[41]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3065,7 +3500,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[41]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3078,7 +3513,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{41}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -3130,12 +3565,26 @@ func (x *Event) GetCount() int32 {
 	return 0
 }
 
+func (x *Event) GetTask() string {
+	if x != nil {
+		return x.Task
+	}
+	return ""
+}
+
+func (x *Event) GetExitStatus() int32 {
+	if x != nil && x.ExitStatus != nil {
+		return *x.ExitStatus
+	}
+	return 0
+}
+
 var File_fracgpu_v1_fracgpu_proto protoreflect.FileDescriptor
 
 const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\n" +
 	"\x18fracgpu/v1/fracgpu.proto\x12\n" +
-	"fracgpu.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb2\x04\n" +
+	"fracgpu.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x86\x05\n" +
 	"\x12CreateLeaseRequest\x12\x14\n" +
 	"\x05share\x18\x01 \x01(\tR\x05share\x12\x1c\n" +
 	"\tisolation\x18\x02 \x01(\tR\tisolation\x12\x14\n" +
@@ -3156,12 +3605,15 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x05class\x18\x0f \x01(\tR\x05class\x12\x12\n" +
 	"\x04team\x18\x10 \x01(\tR\x04team\x12-\n" +
 	"\x04idle\x18\x11 \x01(\v2\x19.google.protobuf.DurationR\x04idle\x12\x1b\n" +
-	"\tno_expiry\x18\x12 \x01(\bR\bnoExpiry\"i\n" +
+	"\tno_expiry\x18\x12 \x01(\bR\bnoExpiry\x127\n" +
+	"\tstarts_at\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\bstartsAt\x12\x19\n" +
+	"\bfor_user\x18\x14 \x01(\tR\aforUser\"i\n" +
 	"\x13CreateLeaseResponse\x12'\n" +
 	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\x12)\n" +
-	"\x06leases\x18\x02 \x03(\v2\x11.fracgpu.v1.LeaseR\x06leases\"$\n" +
+	"\x06leases\x18\x02 \x03(\v2\x11.fracgpu.v1.LeaseR\x06leases\":\n" +
 	"\x12AttachLeaseRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\">\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05enter\x18\x02 \x01(\bR\x05enter\">\n" +
 	"\x13AttachLeaseResponse\x12'\n" +
 	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\"K\n" +
 	"\x0fGetLeaseRequest\x12\x10\n" +
@@ -3170,9 +3622,10 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"request_id\x18\x02 \x01(\tH\x00R\trequestIdB\x05\n" +
 	"\x03key\";\n" +
 	"\x10GetLeaseResponse\x12'\n" +
-	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\"'\n" +
+	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\"C\n" +
 	"\x11ListLeasesRequest\x12\x12\n" +
-	"\x04mine\x18\x01 \x01(\bR\x04mine\"h\n" +
+	"\x04mine\x18\x01 \x01(\bR\x04mine\x12\x1a\n" +
+	"\bforecast\x18\x02 \x01(\bR\bforecast\"h\n" +
 	"\x12ListLeasesResponse\x12)\n" +
 	"\x06leases\x18\x01 \x03(\v2\x11.fracgpu.v1.LeaseR\x06leases\x12'\n" +
 	"\x05queue\x18\x02 \x03(\v2\x11.fracgpu.v1.LeaseR\x05queue\"P\n" +
@@ -3204,9 +3657,10 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\aversion\x18\x05 \x01(\tR\aversion\x12*\n" +
 	"\x06driver\x18\x06 \x01(\v2\x12.fracgpu.v1.DriverR\x06driver\x12'\n" +
 	"\x0fmetrics_address\x18\a \x01(\tR\x0emetricsAddress\x12+\n" +
-	"\x06advice\x18\b \x03(\v2\x13.fracgpu.v1.WarningR\x06advice\"#\n" +
+	"\x06advice\x18\b \x03(\v2\x13.fracgpu.v1.WarningR\x06advice\";\n" +
 	"\x0fDrainGpuRequest\x12\x10\n" +
-	"\x03gpu\x18\x01 \x01(\tR\x03gpu\"5\n" +
+	"\x03gpu\x18\x01 \x01(\tR\x03gpu\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"5\n" +
 	"\x10DrainGpuResponse\x12!\n" +
 	"\x03gpu\x18\x01 \x01(\v2\x0f.fracgpu.v1.GpuR\x03gpu\"$\n" +
 	"\x10ResumeGpuRequest\x12\x10\n" +
@@ -3232,11 +3686,12 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\blog_file\x18\b \x01(\tR\alogFile\x12\x14\n" +
 	"\x05cloud\x18\t \x01(\tR\x05cloud\x12#\n" +
 	"\rinstance_type\x18\n" +
-	" \x01(\tR\finstanceType\"w\n" +
+	" \x01(\tR\finstanceType\"\x8b\x01\n" +
 	"\x12ListHistoryRequest\x12\x19\n" +
 	"\blease_id\x18\x01 \x01(\tR\aleaseId\x120\n" +
 	"\x05since\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x14\n" +
-	"\x05limit\x18\x03 \x01(\x05R\x05limit\"@\n" +
+	"\x05limit\x18\x03 \x01(\x05R\x05limit\x12\x12\n" +
+	"\x04user\x18\x04 \x01(\tR\x04user\"@\n" +
 	"\x13ListHistoryResponse\x12)\n" +
 	"\x06events\x18\x01 \x03(\v2\x11.fracgpu.v1.EventR\x06events\"\xc1\x01\n" +
 	"\x0fGetUsageRequest\x120\n" +
@@ -3252,7 +3707,7 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x04rows\x18\x03 \x03(\v2\x14.fracgpu.v1.UsageRowR\x04rows\x12*\n" +
 	"\x06advice\x18\x04 \x03(\v2\x12.fracgpu.v1.AdviceR\x06advice\x12\x16\n" +
 	"\x06priced\x18\x05 \x01(\bR\x06priced\x12&\n" +
-	"\x0fnext_page_token\x18\x06 \x01(\tR\rnextPageToken\"\xd5\x01\n" +
+	"\x0fnext_page_token\x18\x06 \x01(\tR\rnextPageToken\"\xe5\x02\n" +
 	"\bUsageRow\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x12\n" +
 	"\x04team\x18\x02 \x01(\tR\x04team\x12\x12\n" +
@@ -3261,7 +3716,38 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\tgpu_hours\x18\x05 \x01(\x01R\bgpuHours\x12\x12\n" +
 	"\x04cost\x18\x06 \x01(\x01R\x04cost\x12\x16\n" +
 	"\x06saving\x18\a \x01(\x01R\x06saving\x12,\n" +
-	"\x12unleased_gpu_hours\x18\b \x01(\x01R\x10unleasedGpuHours\"e\n" +
+	"\x12unleased_gpu_hours\x18\b \x01(\x01R\x10unleasedGpuHours\x12\x10\n" +
+	"\x03day\x18\t \x01(\tR\x03day\x12,\n" +
+	"\x12measured_gpu_hours\x18\n" +
+	" \x01(\x01R\x10measuredGpuHours\x12$\n" +
+	"\x0eused_gpu_hours\x18\v \x01(\x01R\fusedGpuHours\x12(\n" +
+	"\x10memory_gpu_hours\x18\f \x01(\x01R\x0ememoryGpuHours\"%\n" +
+	"\x0fGetQuotaRequest\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\tR\x04user\"=\n" +
+	"\x10GetQuotaResponse\x12)\n" +
+	"\x06quotas\x18\x01 \x03(\v2\x11.fracgpu.v1.QuotaR\x06quotas\"\xef\x02\n" +
+	"\x05Quota\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
+	"\x04gpus\x18\x03 \x01(\x01R\x04gpus\x12\x1e\n" +
+	"\bmax_gpus\x18\x04 \x01(\x01H\x00R\amaxGpus\x88\x01\x01\x12\x1d\n" +
+	"\n" +
+	"memory_mib\x18\x05 \x01(\x05R\tmemoryMib\x12)\n" +
+	"\x0emax_memory_mib\x18\x06 \x01(\x05H\x01R\fmaxMemoryMib\x88\x01\x01\x12\x16\n" +
+	"\x06leases\x18\a \x01(\x05R\x06leases\x12\"\n" +
+	"\n" +
+	"max_leases\x18\b \x01(\x05H\x02R\tmaxLeases\x88\x01\x01\x12'\n" +
+	"\x0fguaranteed_gpus\x18\t \x01(\x01R\x0eguaranteedGpus\x12,\n" +
+	"\abudgets\x18\n" +
+	" \x03(\v2\x12.fracgpu.v1.BudgetR\abudgetsB\v\n" +
+	"\t_max_gpusB\x11\n" +
+	"\x0f_max_memory_mibB\r\n" +
+	"\v_max_leases\"\x9e\x01\n" +
+	"\x06Budget\x12\x16\n" +
+	"\x06period\x18\x01 \x01(\tR\x06period\x12\x1b\n" +
+	"\tgpu_hours\x18\x02 \x01(\x01R\bgpuHours\x12&\n" +
+	"\x0fspent_gpu_hours\x18\x03 \x01(\x01R\rspentGpuHours\x127\n" +
+	"\trenews_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\brenewsAt\"e\n" +
 	"\x06Advice\x12\x19\n" +
 	"\blease_id\x18\x01 \x01(\tR\aleaseId\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x12\n" +
@@ -3270,7 +3756,7 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x12WatchEventsRequest\x12\x19\n" +
 	"\blease_id\x18\x01 \x01(\tR\aleaseId\">\n" +
 	"\x13WatchEventsResponse\x12'\n" +
-	"\x05event\x18\x01 \x01(\v2\x11.fracgpu.v1.EventR\x05event\"\xc5\x06\n" +
+	"\x05event\x18\x01 \x01(\v2\x11.fracgpu.v1.EventR\x05event\"\xa3\b\n" +
 	"\x05Lease\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x1b\n" +
@@ -3300,7 +3786,13 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\vpreemptible\x18\x14 \x01(\bR\vpreemptible\x12\x1c\n" +
 	"\tborrowing\x18\x15 \x01(\bR\tborrowing\x12%\n" +
 	"\x0equeue_position\x18\x16 \x01(\x05R\rqueuePosition\x123\n" +
-	"\tcontainer\x18\x17 \x01(\v2\x15.fracgpu.v1.ContainerR\tcontainer\x1a6\n" +
+	"\tcontainer\x18\x17 \x01(\v2\x15.fracgpu.v1.ContainerR\tcontainer\x127\n" +
+	"\tstarts_at\x18\x18 \x01(\v2\x1a.google.protobuf.TimestampR\bstartsAt\x127\n" +
+	"\tyields_at\x18\x19 \x01(\v2\x1a.google.protobuf.TimestampR\byieldsAt\x12\x1b\n" +
+	"\tcdi_alias\x18\x1a \x01(\tR\bcdiAlias\x12\x12\n" +
+	"\x04task\x18\x1b \x01(\tR\x04task\x12#\n" +
+	"\rtasks_waiting\x18\x1c \x01(\x05R\ftasksWaiting\x12\x14\n" +
+	"\x05count\x18\x1d \x01(\x05R\x05count\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa0\x03\n" +
@@ -3327,7 +3819,7 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\acommand\x18\x03 \x01(\tR\acommand\x12\x1d\n" +
 	"\n" +
 	"memory_mib\x18\x04 \x01(\x05R\tmemoryMib\x12\x1a\n" +
-	"\bgraphics\x18\x05 \x01(\bR\bgraphics\"\x9a\a\n" +
+	"\bgraphics\x18\x05 \x01(\bR\bgraphics\"\xbd\a\n" +
 	"\x03Gpu\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
 	"\x04uuid\x18\x02 \x01(\tR\x04uuid\x12\x14\n" +
@@ -3360,7 +3852,8 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\vpower_watts\x18\x17 \x01(\x01H\x02R\n" +
 	"powerWatts\x88\x01\x01\x12 \n" +
 	"\tnuma_node\x18\x18 \x01(\x05H\x03R\bnumaNode\x88\x01\x01\x12%\n" +
-	"\x0eunified_memory\x18\x19 \x01(\bR\runifiedMemoryB\x0e\n" +
+	"\x0eunified_memory\x18\x19 \x01(\bR\runifiedMemory\x12!\n" +
+	"\fdrain_reason\x18\x1a \x01(\tR\vdrainReasonB\x0e\n" +
 	"\f_utilizationB\x16\n" +
 	"\x14_temperature_celsiusB\x0e\n" +
 	"\f_power_wattsB\f\n" +
@@ -3383,7 +3876,7 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\aWarning\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x10\n" +
-	"\x03gpu\x18\x03 \x01(\x05R\x03gpu\"\xc4\x01\n" +
+	"\x03gpu\x18\x03 \x01(\x05R\x03gpu\"\x8e\x02\n" +
 	"\x05Event\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x19\n" +
@@ -3391,7 +3884,11 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x05owner\x18\x04 \x01(\tR\x05owner\x12\x18\n" +
 	"\amessage\x18\x05 \x01(\tR\amessage\x12\x16\n" +
 	"\x06reason\x18\x06 \x01(\tR\x06reason\x12\x14\n" +
-	"\x05count\x18\a \x01(\x05R\x05count2\x90\t\n" +
+	"\x05count\x18\a \x01(\x05R\x05count\x12\x12\n" +
+	"\x04task\x18\b \x01(\tR\x04task\x12$\n" +
+	"\vexit_status\x18\t \x01(\x05H\x00R\n" +
+	"exitStatus\x88\x01\x01B\x0e\n" +
+	"\f_exit_status2\xd7\t\n" +
 	"\fLeaseService\x12N\n" +
 	"\vCreateLease\x12\x1e.fracgpu.v1.CreateLeaseRequest\x1a\x1f.fracgpu.v1.CreateLeaseResponse\x12N\n" +
 	"\vAttachLease\x12\x1e.fracgpu.v1.AttachLeaseRequest\x1a\x1f.fracgpu.v1.AttachLeaseResponse\x12E\n" +
@@ -3406,6 +3903,7 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\tGetStatus\x12\x1c.fracgpu.v1.GetStatusRequest\x1a\x1d.fracgpu.v1.GetStatusResponse\x12N\n" +
 	"\vListHistory\x12\x1e.fracgpu.v1.ListHistoryRequest\x1a\x1f.fracgpu.v1.ListHistoryResponse\x12E\n" +
 	"\bGetUsage\x12\x1b.fracgpu.v1.GetUsageRequest\x1a\x1c.fracgpu.v1.GetUsageResponse\x12E\n" +
+	"\bGetQuota\x12\x1b.fracgpu.v1.GetQuotaRequest\x1a\x1c.fracgpu.v1.GetQuotaResponse\x12E\n" +
 	"\bDrainGpu\x12\x1b.fracgpu.v1.DrainGpuRequest\x1a\x1c.fracgpu.v1.DrainGpuResponse\x12H\n" +
 	"\tResumeGpu\x12\x1c.fracgpu.v1.ResumeGpuRequest\x1a\x1d.fracgpu.v1.ResumeGpuResponse\x12E\n" +
 	"\bResetGpu\x12\x1b.fracgpu.v1.ResetGpuRequest\x1a\x1c.fracgpu.v1.ResetGpuResponse\x12T\n" +
@@ -3424,7 +3922,7 @@ func file_fracgpu_v1_fracgpu_proto_rawDescGZIP() []byte {
 	return file_fracgpu_v1_fracgpu_proto_rawDescData
 }
 
-var file_fracgpu_v1_fracgpu_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
+var file_fracgpu_v1_fracgpu_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
 var file_fracgpu_v1_fracgpu_proto_goTypes = []any{
 	(*CreateLeaseRequest)(nil),    // 0: fracgpu.v1.CreateLeaseRequest
 	(*CreateLeaseResponse)(nil),   // 1: fracgpu.v1.CreateLeaseResponse
@@ -3457,99 +3955,111 @@ var file_fracgpu_v1_fracgpu_proto_goTypes = []any{
 	(*GetUsageRequest)(nil),       // 28: fracgpu.v1.GetUsageRequest
 	(*GetUsageResponse)(nil),      // 29: fracgpu.v1.GetUsageResponse
 	(*UsageRow)(nil),              // 30: fracgpu.v1.UsageRow
-	(*Advice)(nil),                // 31: fracgpu.v1.Advice
-	(*WatchEventsRequest)(nil),    // 32: fracgpu.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),   // 33: fracgpu.v1.WatchEventsResponse
-	(*Lease)(nil),                 // 34: fracgpu.v1.Lease
-	(*Device)(nil),                // 35: fracgpu.v1.Device
-	(*Process)(nil),               // 36: fracgpu.v1.Process
-	(*Gpu)(nil),                   // 37: fracgpu.v1.Gpu
-	(*Profile)(nil),               // 38: fracgpu.v1.Profile
-	(*Instance)(nil),              // 39: fracgpu.v1.Instance
-	(*Warning)(nil),               // 40: fracgpu.v1.Warning
-	(*Event)(nil),                 // 41: fracgpu.v1.Event
-	nil,                           // 42: fracgpu.v1.Lease.EnvEntry
-	(*durationpb.Duration)(nil),   // 43: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 44: google.protobuf.Timestamp
+	(*GetQuotaRequest)(nil),       // 31: fracgpu.v1.GetQuotaRequest
+	(*GetQuotaResponse)(nil),      // 32: fracgpu.v1.GetQuotaResponse
+	(*Quota)(nil),                 // 33: fracgpu.v1.Quota
+	(*Budget)(nil),                // 34: fracgpu.v1.Budget
+	(*Advice)(nil),                // 35: fracgpu.v1.Advice
+	(*WatchEventsRequest)(nil),    // 36: fracgpu.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),   // 37: fracgpu.v1.WatchEventsResponse
+	(*Lease)(nil),                 // 38: fracgpu.v1.Lease
+	(*Device)(nil),                // 39: fracgpu.v1.Device
+	(*Process)(nil),               // 40: fracgpu.v1.Process
+	(*Gpu)(nil),                   // 41: fracgpu.v1.Gpu
+	(*Profile)(nil),               // 42: fracgpu.v1.Profile
+	(*Instance)(nil),              // 43: fracgpu.v1.Instance
+	(*Warning)(nil),               // 44: fracgpu.v1.Warning
+	(*Event)(nil),                 // 45: fracgpu.v1.Event
+	nil,                           // 46: fracgpu.v1.Lease.EnvEntry
+	(*durationpb.Duration)(nil),   // 47: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 48: google.protobuf.Timestamp
 }
 var file_fracgpu_v1_fracgpu_proto_depIdxs = []int32{
-	43, // 0: fracgpu.v1.CreateLeaseRequest.ttl:type_name -> google.protobuf.Duration
-	43, // 1: fracgpu.v1.CreateLeaseRequest.wait_timeout:type_name -> google.protobuf.Duration
-	43, // 2: fracgpu.v1.CreateLeaseRequest.idle:type_name -> google.protobuf.Duration
-	34, // 3: fracgpu.v1.CreateLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	34, // 4: fracgpu.v1.CreateLeaseResponse.leases:type_name -> fracgpu.v1.Lease
-	34, // 5: fracgpu.v1.AttachLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	34, // 6: fracgpu.v1.GetLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	34, // 7: fracgpu.v1.ListLeasesResponse.leases:type_name -> fracgpu.v1.Lease
-	34, // 8: fracgpu.v1.ListLeasesResponse.queue:type_name -> fracgpu.v1.Lease
-	43, // 9: fracgpu.v1.RenewLeaseRequest.ttl:type_name -> google.protobuf.Duration
-	34, // 10: fracgpu.v1.RenewLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	12, // 11: fracgpu.v1.LabelLeaseRequest.container:type_name -> fracgpu.v1.Container
-	34, // 12: fracgpu.v1.LabelLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	34, // 13: fracgpu.v1.ReleaseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	37, // 14: fracgpu.v1.GetStatusResponse.gpus:type_name -> fracgpu.v1.Gpu
-	40, // 15: fracgpu.v1.GetStatusResponse.warnings:type_name -> fracgpu.v1.Warning
-	25, // 16: fracgpu.v1.GetStatusResponse.driver:type_name -> fracgpu.v1.Driver
-	40, // 17: fracgpu.v1.GetStatusResponse.advice:type_name -> fracgpu.v1.Warning
-	37, // 18: fracgpu.v1.DrainGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
-	37, // 19: fracgpu.v1.ResumeGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
-	37, // 20: fracgpu.v1.ResetGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
-	44, // 21: fracgpu.v1.Driver.retry_at:type_name -> google.protobuf.Timestamp
-	44, // 22: fracgpu.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
-	41, // 23: fracgpu.v1.ListHistoryResponse.events:type_name -> fracgpu.v1.Event
-	44, // 24: fracgpu.v1.GetUsageRequest.since:type_name -> google.protobuf.Timestamp
-	44, // 25: fracgpu.v1.GetUsageRequest.until:type_name -> google.protobuf.Timestamp
-	44, // 26: fracgpu.v1.GetUsageResponse.since:type_name -> google.protobuf.Timestamp
-	44, // 27: fracgpu.v1.GetUsageResponse.until:type_name -> google.protobuf.Timestamp
-	30, // 28: fracgpu.v1.GetUsageResponse.rows:type_name -> fracgpu.v1.UsageRow
-	31, // 29: fracgpu.v1.GetUsageResponse.advice:type_name -> fracgpu.v1.Advice
-	41, // 30: fracgpu.v1.WatchEventsResponse.event:type_name -> fracgpu.v1.Event
-	44, // 31: fracgpu.v1.Lease.created_at:type_name -> google.protobuf.Timestamp
-	44, // 32: fracgpu.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
-	35, // 33: fracgpu.v1.Lease.devices:type_name -> fracgpu.v1.Device
-	42, // 34: fracgpu.v1.Lease.env:type_name -> fracgpu.v1.Lease.EnvEntry
-	36, // 35: fracgpu.v1.Lease.processes:type_name -> fracgpu.v1.Process
-	43, // 36: fracgpu.v1.Lease.idle:type_name -> google.protobuf.Duration
-	12, // 37: fracgpu.v1.Lease.container:type_name -> fracgpu.v1.Container
-	38, // 38: fracgpu.v1.Gpu.profiles:type_name -> fracgpu.v1.Profile
-	39, // 39: fracgpu.v1.Gpu.instances:type_name -> fracgpu.v1.Instance
-	36, // 40: fracgpu.v1.Gpu.unleased_processes:type_name -> fracgpu.v1.Process
-	44, // 41: fracgpu.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 42: fracgpu.v1.LeaseService.CreateLease:input_type -> fracgpu.v1.CreateLeaseRequest
-	2,  // 43: fracgpu.v1.LeaseService.AttachLease:input_type -> fracgpu.v1.AttachLeaseRequest
-	4,  // 44: fracgpu.v1.LeaseService.GetLease:input_type -> fracgpu.v1.GetLeaseRequest
-	6,  // 45: fracgpu.v1.LeaseService.ListLeases:input_type -> fracgpu.v1.ListLeasesRequest
-	8,  // 46: fracgpu.v1.LeaseService.RenewLease:input_type -> fracgpu.v1.RenewLeaseRequest
-	10, // 47: fracgpu.v1.LeaseService.LabelLease:input_type -> fracgpu.v1.LabelLeaseRequest
-	13, // 48: fracgpu.v1.LeaseService.ReleaseLease:input_type -> fracgpu.v1.ReleaseLeaseRequest
-	15, // 49: fracgpu.v1.LeaseService.GetStatus:input_type -> fracgpu.v1.GetStatusRequest
-	26, // 50: fracgpu.v1.LeaseService.ListHistory:input_type -> fracgpu.v1.ListHistoryRequest
-	28, // 51: fracgpu.v1.LeaseService.GetUsage:input_type -> fracgpu.v1.GetUsageRequest
-	17, // 52: fracgpu.v1.LeaseService.DrainGpu:input_type -> fracgpu.v1.DrainGpuRequest
-	19, // 53: fracgpu.v1.LeaseService.ResumeGpu:input_type -> fracgpu.v1.ResumeGpuRequest
-	21, // 54: fracgpu.v1.LeaseService.ResetGpu:input_type -> fracgpu.v1.ResetGpuRequest
-	23, // 55: fracgpu.v1.LeaseService.InstallDriver:input_type -> fracgpu.v1.InstallDriverRequest
-	32, // 56: fracgpu.v1.LeaseService.WatchEvents:input_type -> fracgpu.v1.WatchEventsRequest
-	1,  // 57: fracgpu.v1.LeaseService.CreateLease:output_type -> fracgpu.v1.CreateLeaseResponse
-	3,  // 58: fracgpu.v1.LeaseService.AttachLease:output_type -> fracgpu.v1.AttachLeaseResponse
-	5,  // 59: fracgpu.v1.LeaseService.GetLease:output_type -> fracgpu.v1.GetLeaseResponse
-	7,  // 60: fracgpu.v1.LeaseService.ListLeases:output_type -> fracgpu.v1.ListLeasesResponse
-	9,  // 61: fracgpu.v1.LeaseService.RenewLease:output_type -> fracgpu.v1.RenewLeaseResponse
-	11, // 62: fracgpu.v1.LeaseService.LabelLease:output_type -> fracgpu.v1.LabelLeaseResponse
-	14, // 63: fracgpu.v1.LeaseService.ReleaseLease:output_type -> fracgpu.v1.ReleaseLeaseResponse
-	16, // 64: fracgpu.v1.LeaseService.GetStatus:output_type -> fracgpu.v1.GetStatusResponse
-	27, // 65: fracgpu.v1.LeaseService.ListHistory:output_type -> fracgpu.v1.ListHistoryResponse
-	29, // 66: fracgpu.v1.LeaseService.GetUsage:output_type -> fracgpu.v1.GetUsageResponse
-	18, // 67: fracgpu.v1.LeaseService.DrainGpu:output_type -> fracgpu.v1.DrainGpuResponse
-	20, // 68: fracgpu.v1.LeaseService.ResumeGpu:output_type -> fracgpu.v1.ResumeGpuResponse
-	22, // 69: fracgpu.v1.LeaseService.ResetGpu:output_type -> fracgpu.v1.ResetGpuResponse
-	24, // 70: fracgpu.v1.LeaseService.InstallDriver:output_type -> fracgpu.v1.InstallDriverResponse
-	33, // 71: fracgpu.v1.LeaseService.WatchEvents:output_type -> fracgpu.v1.WatchEventsResponse
-	57, // [57:72] is the sub-list for method output_type
-	42, // [42:57] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	47, // 0: fracgpu.v1.CreateLeaseRequest.ttl:type_name -> google.protobuf.Duration
+	47, // 1: fracgpu.v1.CreateLeaseRequest.wait_timeout:type_name -> google.protobuf.Duration
+	47, // 2: fracgpu.v1.CreateLeaseRequest.idle:type_name -> google.protobuf.Duration
+	48, // 3: fracgpu.v1.CreateLeaseRequest.starts_at:type_name -> google.protobuf.Timestamp
+	38, // 4: fracgpu.v1.CreateLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	38, // 5: fracgpu.v1.CreateLeaseResponse.leases:type_name -> fracgpu.v1.Lease
+	38, // 6: fracgpu.v1.AttachLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	38, // 7: fracgpu.v1.GetLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	38, // 8: fracgpu.v1.ListLeasesResponse.leases:type_name -> fracgpu.v1.Lease
+	38, // 9: fracgpu.v1.ListLeasesResponse.queue:type_name -> fracgpu.v1.Lease
+	47, // 10: fracgpu.v1.RenewLeaseRequest.ttl:type_name -> google.protobuf.Duration
+	38, // 11: fracgpu.v1.RenewLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	12, // 12: fracgpu.v1.LabelLeaseRequest.container:type_name -> fracgpu.v1.Container
+	38, // 13: fracgpu.v1.LabelLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	38, // 14: fracgpu.v1.ReleaseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	41, // 15: fracgpu.v1.GetStatusResponse.gpus:type_name -> fracgpu.v1.Gpu
+	44, // 16: fracgpu.v1.GetStatusResponse.warnings:type_name -> fracgpu.v1.Warning
+	25, // 17: fracgpu.v1.GetStatusResponse.driver:type_name -> fracgpu.v1.Driver
+	44, // 18: fracgpu.v1.GetStatusResponse.advice:type_name -> fracgpu.v1.Warning
+	41, // 19: fracgpu.v1.DrainGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	41, // 20: fracgpu.v1.ResumeGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	41, // 21: fracgpu.v1.ResetGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	48, // 22: fracgpu.v1.Driver.retry_at:type_name -> google.protobuf.Timestamp
+	48, // 23: fracgpu.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
+	45, // 24: fracgpu.v1.ListHistoryResponse.events:type_name -> fracgpu.v1.Event
+	48, // 25: fracgpu.v1.GetUsageRequest.since:type_name -> google.protobuf.Timestamp
+	48, // 26: fracgpu.v1.GetUsageRequest.until:type_name -> google.protobuf.Timestamp
+	48, // 27: fracgpu.v1.GetUsageResponse.since:type_name -> google.protobuf.Timestamp
+	48, // 28: fracgpu.v1.GetUsageResponse.until:type_name -> google.protobuf.Timestamp
+	30, // 29: fracgpu.v1.GetUsageResponse.rows:type_name -> fracgpu.v1.UsageRow
+	35, // 30: fracgpu.v1.GetUsageResponse.advice:type_name -> fracgpu.v1.Advice
+	33, // 31: fracgpu.v1.GetQuotaResponse.quotas:type_name -> fracgpu.v1.Quota
+	34, // 32: fracgpu.v1.Quota.budgets:type_name -> fracgpu.v1.Budget
+	48, // 33: fracgpu.v1.Budget.renews_at:type_name -> google.protobuf.Timestamp
+	45, // 34: fracgpu.v1.WatchEventsResponse.event:type_name -> fracgpu.v1.Event
+	48, // 35: fracgpu.v1.Lease.created_at:type_name -> google.protobuf.Timestamp
+	48, // 36: fracgpu.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
+	39, // 37: fracgpu.v1.Lease.devices:type_name -> fracgpu.v1.Device
+	46, // 38: fracgpu.v1.Lease.env:type_name -> fracgpu.v1.Lease.EnvEntry
+	40, // 39: fracgpu.v1.Lease.processes:type_name -> fracgpu.v1.Process
+	47, // 40: fracgpu.v1.Lease.idle:type_name -> google.protobuf.Duration
+	12, // 41: fracgpu.v1.Lease.container:type_name -> fracgpu.v1.Container
+	48, // 42: fracgpu.v1.Lease.starts_at:type_name -> google.protobuf.Timestamp
+	48, // 43: fracgpu.v1.Lease.yields_at:type_name -> google.protobuf.Timestamp
+	42, // 44: fracgpu.v1.Gpu.profiles:type_name -> fracgpu.v1.Profile
+	43, // 45: fracgpu.v1.Gpu.instances:type_name -> fracgpu.v1.Instance
+	40, // 46: fracgpu.v1.Gpu.unleased_processes:type_name -> fracgpu.v1.Process
+	48, // 47: fracgpu.v1.Event.time:type_name -> google.protobuf.Timestamp
+	0,  // 48: fracgpu.v1.LeaseService.CreateLease:input_type -> fracgpu.v1.CreateLeaseRequest
+	2,  // 49: fracgpu.v1.LeaseService.AttachLease:input_type -> fracgpu.v1.AttachLeaseRequest
+	4,  // 50: fracgpu.v1.LeaseService.GetLease:input_type -> fracgpu.v1.GetLeaseRequest
+	6,  // 51: fracgpu.v1.LeaseService.ListLeases:input_type -> fracgpu.v1.ListLeasesRequest
+	8,  // 52: fracgpu.v1.LeaseService.RenewLease:input_type -> fracgpu.v1.RenewLeaseRequest
+	10, // 53: fracgpu.v1.LeaseService.LabelLease:input_type -> fracgpu.v1.LabelLeaseRequest
+	13, // 54: fracgpu.v1.LeaseService.ReleaseLease:input_type -> fracgpu.v1.ReleaseLeaseRequest
+	15, // 55: fracgpu.v1.LeaseService.GetStatus:input_type -> fracgpu.v1.GetStatusRequest
+	26, // 56: fracgpu.v1.LeaseService.ListHistory:input_type -> fracgpu.v1.ListHistoryRequest
+	28, // 57: fracgpu.v1.LeaseService.GetUsage:input_type -> fracgpu.v1.GetUsageRequest
+	31, // 58: fracgpu.v1.LeaseService.GetQuota:input_type -> fracgpu.v1.GetQuotaRequest
+	17, // 59: fracgpu.v1.LeaseService.DrainGpu:input_type -> fracgpu.v1.DrainGpuRequest
+	19, // 60: fracgpu.v1.LeaseService.ResumeGpu:input_type -> fracgpu.v1.ResumeGpuRequest
+	21, // 61: fracgpu.v1.LeaseService.ResetGpu:input_type -> fracgpu.v1.ResetGpuRequest
+	23, // 62: fracgpu.v1.LeaseService.InstallDriver:input_type -> fracgpu.v1.InstallDriverRequest
+	36, // 63: fracgpu.v1.LeaseService.WatchEvents:input_type -> fracgpu.v1.WatchEventsRequest
+	1,  // 64: fracgpu.v1.LeaseService.CreateLease:output_type -> fracgpu.v1.CreateLeaseResponse
+	3,  // 65: fracgpu.v1.LeaseService.AttachLease:output_type -> fracgpu.v1.AttachLeaseResponse
+	5,  // 66: fracgpu.v1.LeaseService.GetLease:output_type -> fracgpu.v1.GetLeaseResponse
+	7,  // 67: fracgpu.v1.LeaseService.ListLeases:output_type -> fracgpu.v1.ListLeasesResponse
+	9,  // 68: fracgpu.v1.LeaseService.RenewLease:output_type -> fracgpu.v1.RenewLeaseResponse
+	11, // 69: fracgpu.v1.LeaseService.LabelLease:output_type -> fracgpu.v1.LabelLeaseResponse
+	14, // 70: fracgpu.v1.LeaseService.ReleaseLease:output_type -> fracgpu.v1.ReleaseLeaseResponse
+	16, // 71: fracgpu.v1.LeaseService.GetStatus:output_type -> fracgpu.v1.GetStatusResponse
+	27, // 72: fracgpu.v1.LeaseService.ListHistory:output_type -> fracgpu.v1.ListHistoryResponse
+	29, // 73: fracgpu.v1.LeaseService.GetUsage:output_type -> fracgpu.v1.GetUsageResponse
+	32, // 74: fracgpu.v1.LeaseService.GetQuota:output_type -> fracgpu.v1.GetQuotaResponse
+	18, // 75: fracgpu.v1.LeaseService.DrainGpu:output_type -> fracgpu.v1.DrainGpuResponse
+	20, // 76: fracgpu.v1.LeaseService.ResumeGpu:output_type -> fracgpu.v1.ResumeGpuResponse
+	22, // 77: fracgpu.v1.LeaseService.ResetGpu:output_type -> fracgpu.v1.ResetGpuResponse
+	24, // 78: fracgpu.v1.LeaseService.InstallDriver:output_type -> fracgpu.v1.InstallDriverResponse
+	37, // 79: fracgpu.v1.LeaseService.WatchEvents:output_type -> fracgpu.v1.WatchEventsResponse
+	64, // [64:80] is the sub-list for method output_type
+	48, // [48:64] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_fracgpu_v1_fracgpu_proto_init() }
@@ -3561,15 +4071,17 @@ func file_fracgpu_v1_fracgpu_proto_init() {
 		(*GetLeaseRequest_Id)(nil),
 		(*GetLeaseRequest_RequestId)(nil),
 	}
-	file_fracgpu_v1_fracgpu_proto_msgTypes[35].OneofWrappers = []any{}
-	file_fracgpu_v1_fracgpu_proto_msgTypes[37].OneofWrappers = []any{}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[33].OneofWrappers = []any{}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[39].OneofWrappers = []any{}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[41].OneofWrappers = []any{}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[45].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fracgpu_v1_fracgpu_proto_rawDesc), len(file_fracgpu_v1_fracgpu_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   43,
+			NumMessages:   47,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -8,6 +8,7 @@
 //
 // Every refusal carries a google.rpc.ErrorInfo with the domain "fracgpu.io" and a
 // machine-readable reason. Fields that hold one of a few words may gain new words.
+// Where the id of a lease or a job is taken, so is the name of one of the caller's own.
 
 package fracgpuv1
 
@@ -34,6 +35,7 @@ const (
 	LeaseService_GetStatus_FullMethodName     = "/fracgpu.v1.LeaseService/GetStatus"
 	LeaseService_ListHistory_FullMethodName   = "/fracgpu.v1.LeaseService/ListHistory"
 	LeaseService_GetUsage_FullMethodName      = "/fracgpu.v1.LeaseService/GetUsage"
+	LeaseService_GetQuota_FullMethodName      = "/fracgpu.v1.LeaseService/GetQuota"
 	LeaseService_DrainGpu_FullMethodName      = "/fracgpu.v1.LeaseService/DrainGpu"
 	LeaseService_ResumeGpu_FullMethodName     = "/fracgpu.v1.LeaseService/ResumeGpu"
 	LeaseService_ResetGpu_FullMethodName      = "/fracgpu.v1.LeaseService/ResetGpu"
@@ -60,7 +62,7 @@ type LeaseServiceClient interface {
 	RenewLease(ctx context.Context, in *RenewLeaseRequest, opts ...grpc.CallOption) (*RenewLeaseResponse, error)
 	// LabelLease says which Kubernetes container uses a lease, for its metrics. It is for admins.
 	LabelLease(ctx context.Context, in *LabelLeaseRequest, opts ...grpc.CallOption) (*LabelLeaseResponse, error)
-	// ReleaseLease ends a lease. It answers at once; the lease is "ending" until its processes are gone.
+	// ReleaseLease ends a lease, a booking or a queued request. It answers at once; the lease is "ending" until its processes are gone.
 	ReleaseLease(ctx context.Context, in *ReleaseLeaseRequest, opts ...grpc.CallOption) (*ReleaseLeaseResponse, error)
 	// GetStatus describes the host.
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
@@ -68,6 +70,8 @@ type LeaseServiceClient interface {
 	ListHistory(ctx context.Context, in *ListHistoryRequest, opts ...grpc.CallOption) (*ListHistoryResponse, error)
 	// GetUsage adds up what was held in a period, live leases included.
 	GetUsage(ctx context.Context, in *GetUsageRequest, opts ...grpc.CallOption) (*GetUsageResponse, error)
+	// GetQuota returns the caps and budgets of a user and of their teams, and what counts against them.
+	GetQuota(ctx context.Context, in *GetQuotaRequest, opts ...grpc.CallOption) (*GetQuotaResponse, error)
 	// DrainGpu stops new leases on a card, also across restarts. It is for admins.
 	DrainGpu(ctx context.Context, in *DrainGpuRequest, opts ...grpc.CallOption) (*DrainGpuResponse, error)
 	// ResumeGpu undoes that, and takes a hardware fault as mended.
@@ -190,6 +194,16 @@ func (c *leaseServiceClient) GetUsage(ctx context.Context, in *GetUsageRequest, 
 	return out, nil
 }
 
+func (c *leaseServiceClient) GetQuota(ctx context.Context, in *GetQuotaRequest, opts ...grpc.CallOption) (*GetQuotaResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetQuotaResponse)
+	err := c.cc.Invoke(ctx, LeaseService_GetQuota_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *leaseServiceClient) DrainGpu(ctx context.Context, in *DrainGpuRequest, opts ...grpc.CallOption) (*DrainGpuResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DrainGpuResponse)
@@ -268,7 +282,7 @@ type LeaseServiceServer interface {
 	RenewLease(context.Context, *RenewLeaseRequest) (*RenewLeaseResponse, error)
 	// LabelLease says which Kubernetes container uses a lease, for its metrics. It is for admins.
 	LabelLease(context.Context, *LabelLeaseRequest) (*LabelLeaseResponse, error)
-	// ReleaseLease ends a lease. It answers at once; the lease is "ending" until its processes are gone.
+	// ReleaseLease ends a lease, a booking or a queued request. It answers at once; the lease is "ending" until its processes are gone.
 	ReleaseLease(context.Context, *ReleaseLeaseRequest) (*ReleaseLeaseResponse, error)
 	// GetStatus describes the host.
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
@@ -276,6 +290,8 @@ type LeaseServiceServer interface {
 	ListHistory(context.Context, *ListHistoryRequest) (*ListHistoryResponse, error)
 	// GetUsage adds up what was held in a period, live leases included.
 	GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error)
+	// GetQuota returns the caps and budgets of a user and of their teams, and what counts against them.
+	GetQuota(context.Context, *GetQuotaRequest) (*GetQuotaResponse, error)
 	// DrainGpu stops new leases on a card, also across restarts. It is for admins.
 	DrainGpu(context.Context, *DrainGpuRequest) (*DrainGpuResponse, error)
 	// ResumeGpu undoes that, and takes a hardware fault as mended.
@@ -327,6 +343,9 @@ func (UnimplementedLeaseServiceServer) ListHistory(context.Context, *ListHistory
 }
 func (UnimplementedLeaseServiceServer) GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetUsage not implemented")
+}
+func (UnimplementedLeaseServiceServer) GetQuota(context.Context, *GetQuotaRequest) (*GetQuotaResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetQuota not implemented")
 }
 func (UnimplementedLeaseServiceServer) DrainGpu(context.Context, *DrainGpuRequest) (*DrainGpuResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DrainGpu not implemented")
@@ -544,6 +563,24 @@ func _LeaseService_GetUsage_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _LeaseService_GetQuota_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetQuotaRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).GetQuota(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_GetQuota_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).GetQuota(ctx, req.(*GetQuotaRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _LeaseService_DrainGpu_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DrainGpuRequest)
 	if err := dec(in); err != nil {
@@ -673,6 +710,10 @@ var LeaseService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetUsage",
 			Handler:    _LeaseService_GetUsage_Handler,
+		},
+		{
+			MethodName: "GetQuota",
+			Handler:    _LeaseService_GetQuota_Handler,
 		},
 		{
 			MethodName: "DrainGpu",

@@ -1,0 +1,169 @@
+package policy
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/fracgpu/fracgpu/agent/internal/config"
+	"github.com/fracgpu/fracgpu/agent/internal/place"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/agent/internal/refusal"
+	"github.com/fracgpu/fracgpu/internal/calendar"
+)
+
+// Booking is a waiter that has room kept for it from a later time. It is to be read only.
+type Booking = *Waiter
+
+// Ends returns when a booking is over, or zero.
+func (w *Waiter) Ends() time.Time {
+	if w.Draft.TTL == 0 {
+		return time.Time{}
+	}
+	return w.Draft.Starts.Add(w.Draft.TTL)
+}
+
+// IsDue reports whether it is time to clear a booking's room and make its devices.
+// A booking made at short notice leaves its room to others for most of that time.
+func (w *Waiter) IsDue(settings *config.Config, now time.Time) bool {
+	const timeForDevices = 30 * time.Second
+	lead := min(settings.Policy.GracePeriod.Duration+timeForDevices, w.Draft.Starts.Sub(w.Arrived)/4)
+	return !now.Before(w.Draft.Starts.Add(-lead))
+}
+
+// bookingsDuring returns the other bookings that the waiter's leases would overlap in time, earliest first.
+func (p *Pass) bookingsDuring(w *Waiter) []Booking {
+	from := cmp.Or(w.Draft.Starts, p.host.Now)
+	var during []Booking
+	for _, booking := range p.host.Bookings {
+		if booking.ID != w.ID && !w.endsBy(booking.Draft.Starts, p.host.Now) && !booking.endsBy(from, p.host.Now) {
+			during = append(during, booking)
+		}
+	}
+	return during
+}
+
+// mustRespect returns how many of the bookings, from the first, the waiter must keep out of. One that can be preempted may use the rest.
+func (p *Pass) mustRespect(w *Waiter, bookings []Booking) int {
+	if !w.Draft.Terms.Preemptible || w.IsBooking() {
+		return len(bookings)
+	}
+	count := 0
+	for i, booking := range bookings {
+		if booking.IsDue(p.host.Config, p.host.Now) {
+			count = i + 1
+		}
+	}
+	return count
+}
+
+func roomOf(bookings []Booking) []place.Reservation {
+	var room []place.Reservation
+	for _, booking := range bookings {
+		room = append(room, place.Booked(booking.Room)...)
+	}
+	return room
+}
+
+func (l *Lease) hasExpiredBy(then, now time.Time) bool {
+	expiry := l.expiry(now)
+	return l.Ending || (!expiry.IsZero() && !expiry.After(then))
+}
+
+func (l *Lease) yieldsBy(then time.Time) bool { return !l.Yields.IsZero() && !l.Yields.After(then) }
+
+// keeping returns the host with only the leases that stay.
+func (h Host) keeping(stays func(*Lease) bool) Host {
+	gone := map[string]bool{}
+	all := h.Leases
+	h.Leases = nil
+	for i := range all {
+		if stays(&all[i]) {
+			h.Leases = append(h.Leases, all[i])
+		} else {
+			gone[all[i].ID] = true
+		}
+	}
+	h.Cards = h.Cards.Without(func(a place.Allocation) bool { return gone[a.Lease] })
+	return h
+}
+
+// at returns the host as a booking can count on finding it. A lease that was not told of a booking is never preempted for one.
+func (h Host) at(start time.Time) Host {
+	return h.keeping(func(lease *Lease) bool { return !lease.hasExpiredBy(start, h.Now) && !lease.yieldsBy(start) })
+}
+
+// ownRoom narrows the cards to a booking's room.
+func (h Host) ownRoom(w *Waiter) place.Cards {
+	// The room was proved against later bookings when they were made.
+	begun := slices.DeleteFunc(slices.Clone(h.Bookings), func(other Booking) bool {
+		return other.ID == w.ID || other.Draft.Starts.After(w.Draft.Starts) || other.endsBy(w.Draft.Starts, h.Now)
+	})
+	return h.Cards.Within(w.Room).Respecting(roomOf(begun))
+}
+
+// CanKeep reports whether a booking's room will still hold it.
+func (h Host) CanKeep(w *Waiter) bool { return h.at(w.Draft.Starts).ownRoom(w).Fit(w.Placement) }
+
+// FindRoom returns a plan for a booking, with the room to keep for it, or why it cannot be kept.
+func (p *Pass) FindRoom(w *Waiter) (place.Plan, []record.Room, *refusal.Error) {
+	future := NewPass(p.host.at(w.Draft.Starts))
+	future.reservations = p.reservations
+	for _, other := range future.bookingsDuring(w) {
+		future.promised[other] = future.sizeOf(other)
+	}
+	future.countLeases()
+	cards := future.respecting(future.host.Cards, w)
+	plan := cards.Place(w.Placement)
+	if plan == nil {
+		return nil, nil, future.whyNotBookable(w)
+	}
+	if verdict, forbidden := future.checkRules(w, amountOf(plan)); forbidden {
+		return nil, nil, verdict.Refusal
+	}
+	return plan, cards.Book(plan), nil
+}
+
+func (p *Pass) whyNotBookable(w *Waiter) *refusal.Error {
+	refused := p.Explain(w).Refusal
+	if !refused.Reason.MayPass() {
+		return refused
+	}
+	start := calendar.Format(w.Draft.Starts.In(p.host.Now.Location()))
+	return refusal.New(refused.Reason, "cannot book from %s: %s\nonly room that no other booking has, and whose leases expire by then, can be booked", start, refused.Message)
+}
+
+// decideOnDueBooking asks no cap and no guarantee, since the booking has been promised.
+func (p *Pass) decideOnDueBooking(w *Waiter) Verdict {
+	start := w.Draft.Starts
+	// Its devices are made a little early, when a short booking may still be to come before it.
+	before := slices.DeleteFunc(slices.Clone(p.host.Bookings), func(other Booking) bool { return !other.endsBy(start, p.host.Now) })
+	for _, cards := range []place.Cards{p.host.ownRoom(w), p.respecting(p.host.Cards, w)} {
+		if plan := cards.Respecting(roomOf(before)).Place(w.Placement); plan != nil {
+			return Verdict{Kind: Fits, Plan: plan}
+		}
+	}
+	cards := p.host.keeping(func(lease *Lease) bool { return !lease.hasExpiredBy(start, p.host.Now) }).ownRoom(w)
+	makesRoom := func(gone []*Lease) bool { return withoutLeases(cards, gone).Fit(w.Placement) }
+	yielding := evictionOrder{mayGo: func(lease *Lease) bool { return lease.Granted && lease.yieldsBy(start) }, compare: p.byLostWork}
+	if victims := p.cheapestVictims(p.inOrder(p.host.Cards.Within(w.Room), yielding), makesRoom); len(victims) > 0 {
+		return Verdict{Kind: Preempt, Plan: preempting(victims, "its room is booked by "+w.Draft.Owner.Name)}
+	}
+	return Verdict{Kind: NoRoom}
+}
+
+// LatestExpiry returns how far the lease can be renewed towards the wanted time without breaking a booking, and if not all the way, why.
+func (h Host) LatestExpiry(id string, wanted time.Time) (latest time.Time, why string) {
+	renewed := h
+	renewed.Leases = slices.Clone(h.Leases)
+	lease := &renewed.Leases[slices.IndexFunc(h.Leases, func(lease Lease) bool { return lease.ID == id })]
+	longer := *lease.Lease
+	longer.Expires = wanted
+	lease.Lease = &longer
+	for _, booking := range h.Bookings {
+		if booking.Draft.Starts.Before(wanted) && !renewed.CanKeep(booking) && h.CanKeep(booking) {
+			return booking.Draft.Starts, "its room is booked by " + booking.Draft.Owner.Name
+		}
+	}
+	return wanted, ""
+}

@@ -1,0 +1,136 @@
+package policy
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/fracgpu/fracgpu/agent/internal/config"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/agent/internal/refusal"
+	"github.com/fracgpu/fracgpu/internal/calendar"
+)
+
+// warnAtPart is the part of a budget after which its users are warned.
+const warnAtPart = 0.8
+
+// Spending is the GPU-hours of what has ended, for each user and team and each day.
+type Spending map[party]map[string]float64
+
+// SpendingSince returns how far back a budget can reach.
+func SpendingSince(now time.Time) time.Time { return calendar.StartOfWeek(calendar.StartOfMonth(now)) }
+
+// Add counts an event that says what was held. Days are those of the zone of now.
+func (s Spending) Add(event record.Event, now time.Time) {
+	accounts := []party{{uid: event.Owner.UID}}
+	if event.Held.Team != "" {
+		accounts = append(accounts, party{team: event.Held.Team})
+	}
+	for _, account := range accounts {
+		if s[account] == nil {
+			s[account] = map[string]float64{}
+		}
+		for day, held := range calendar.Days(event.Held.From.In(now.Location()), event.Time) {
+			s[account][day] += held.Hours() * event.Held.GPUs()
+		}
+	}
+}
+
+// Budget is how one budget stands.
+type Budget struct {
+	Whose        string // such as "team vision"
+	Period       string // "week" or "month"
+	Limit, Spent float64
+	Renews       time.Time
+}
+
+// IsLow reports whether the budget's users should be warned.
+func (b Budget) IsLow() bool { return b.Spent >= warnAtPart*b.Limit }
+
+func (b Budget) String() string {
+	return fmt.Sprintf("%s has used %.4g of its budget of %.4g GPU-hours for this %s, which begins anew on %s", b.Whose, b.Spent, b.Limit, b.Period, calendar.Format(b.Renews))
+}
+
+// Quota is the caps of a user or a team, and what counts against them.
+type Quota struct {
+	Kind, Name string // the kind is "user" or "team"
+	Caps       config.Caps
+	Guaranteed float64
+	Held       Amount
+	Budgets    []Budget
+
+	account party
+}
+
+func (q *Quota) counts(lease *Lease) bool {
+	if q.account.team != "" {
+		return lease.Team == q.account.team
+	}
+	return lease.Owner.UID == q.account.uid
+}
+
+// Quotas returns the quota of a user, and those of the teams.
+func (h *Host) Quotas(user record.User, teams ...config.Name) []Quota {
+	rules := &h.Config.Policy
+	quotas := []Quota{{Kind: "user", Name: user.Name, Caps: rules.CapsOf(user.Name, user.UID), account: party{uid: user.UID}}}
+	for _, name := range teams {
+		if team, exists := rules.Teams[name]; exists {
+			quotas = append(quotas, Quota{Kind: "team", Name: string(name), Caps: team.Caps(), Guaranteed: team.GuaranteedGPUs, account: party{team: string(name)}})
+		}
+	}
+	for i := range quotas {
+		h.fillIn(&quotas[i])
+	}
+	return quotas
+}
+
+func (h *Host) fillIn(q *Quota) {
+	for i := range h.Leases {
+		if q.counts(&h.Leases[i]) {
+			q.Held = q.Held.plus(h.Leases[i].Amount)
+		}
+	}
+	add := func(period string, limit *float64, start, end time.Time) {
+		if limit != nil {
+			q.Budgets = append(q.Budgets, Budget{Whose: q.Kind + " " + q.Name, Period: period, Limit: *limit, Spent: h.spentSince(start, q), Renews: end})
+		}
+	}
+	week := calendar.StartOfWeek(h.Now)
+	month := calendar.StartOfMonth(h.Now)
+	add("week", q.Caps.GPUHoursPerWeek, week, week.AddDate(0, 0, 7))
+	add("month", q.Caps.GPUHoursPerMonth, month, month.AddDate(0, 1, 0))
+}
+
+func (h *Host) spentSince(start time.Time, q *Quota) float64 {
+	spent := 0.0
+	for day := range calendar.Days(start, h.Now) {
+		spent += h.Spending[q.account][day]
+	}
+	for i := range h.Leases {
+		if lease := &h.Leases[i]; lease.Granted && q.counts(lease) {
+			spent += min(h.Now.Sub(lease.Created), h.Now.Sub(start)).Hours() * lease.Amount.GPUs
+		}
+	}
+	return spent
+}
+
+// BudgetsOf returns the budgets that a lease counts against.
+func (h *Host) BudgetsOf(lease *record.Lease) []Budget {
+	if h.Spending == nil {
+		return nil
+	}
+	var budgets []Budget
+	for _, quota := range h.Quotas(lease.Owner, config.Name(lease.Team)) {
+		budgets = append(budgets, quota.Budgets...)
+	}
+	return budgets
+}
+
+// CheckBudgets refuses a new lease, or a renewal, whose budget is used up. Work that is running is not ended for that.
+func (h *Host) CheckBudgets(lease *record.Lease) *refusal.Error {
+	for _, budget := range h.BudgetsOf(lease) {
+		if budget.Spent >= budget.Limit && !lease.Starts.After(budget.Renews) {
+			return refusal.New(refusal.CapReached, "%s\nwait until then, or ask an admin to raise gpu_hours_per_%s", budget, budget.Period)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,75 @@
+package policy
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/fracgpu/fracgpu/agent/internal/place"
+)
+
+// maxForecast is for how many waiters a start is worked out.
+const maxForecast = 64
+
+// Forecast is a copy of what it takes to tell when waiters should start, so that another goroutine can work that out.
+type Forecast struct {
+	now      time.Time
+	cards    place.Cards
+	expiries map[string]time.Time // of the leases that have one
+	queue    []forecastWaiter
+}
+
+type forecastWaiter struct {
+	id        string
+	placement place.Request
+	ttl       time.Duration
+}
+
+// NewForecast takes the waiters in their turn.
+func NewForecast(host Host, queue []*Waiter) Forecast {
+	f := Forecast{now: host.Now, cards: withoutLeases(host.Cards, nil), expiries: map[string]time.Time{}}
+	for i := range host.Leases {
+		if expiry := host.Leases[i].expiry(host.Now); !expiry.IsZero() {
+			f.expiries[host.Leases[i].ID] = expiry
+		}
+	}
+	for _, w := range queue[:min(len(queue), maxForecast)] {
+		f.queue = append(f.queue, forecastWaiter{id: w.ID, placement: w.Placement, ttl: w.Draft.TTL})
+	}
+	return f
+}
+
+// Starts returns, by id, when the waiters start if each lease lasts until its expiry and no other request comes.
+// It ends at the first that waits for a lease with no expiry.
+func (f Forecast) Starts() map[string]time.Time {
+	starts := map[string]time.Time{}
+	for _, w := range f.queue {
+		plan := f.cards.Place(w.placement)
+		for plan == nil {
+			if len(f.expiries) == 0 {
+				return starts
+			}
+			f.expireNext()
+			plan = f.cards.Place(w.placement)
+		}
+		starts[w.id] = f.now
+		for i, step := range plan {
+			if admit, ok := step.(place.Admit); ok {
+				admit.Allocation.Lease = w.id
+				plan[i] = admit
+			}
+		}
+		f.cards = f.cards.After(plan)
+		if w.ttl > 0 {
+			f.expiries[w.id] = f.now.Add(w.ttl)
+		}
+	}
+	return starts
+}
+
+func (f *Forecast) expireNext() {
+	next := slices.MinFunc(slices.Collect(maps.Keys(f.expiries)), func(a, b string) int { return f.expiries[a].Compare(f.expiries[b]) })
+	f.now = f.expiries[next]
+	f.cards = f.cards.Without(func(a place.Allocation) bool { return a.Lease == next })
+	delete(f.expiries, next)
+}

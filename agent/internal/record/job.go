@@ -1,0 +1,86 @@
+package record
+
+import (
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Job is one submission: a command that is run once, or as the tasks of an array. The command itself is in its owner's files.
+type Job struct {
+	ID          string        `json:"job"`
+	Draft       Lease         `json:"draft"`    // what each task's leases are made from
+	Replicas    int           `json:"replicas"` // how many leases a task has
+	Array       int           `json:"array,omitempty"`
+	Parallel    int           `json:"parallel,omitempty"`
+	After       []string      `json:"after,omitempty"` // the jobs and tasks that must succeed first
+	Restartable bool          `json:"restartable,omitempty"`
+	WaitFor     time.Duration `json:"wait_for,omitempty"`
+
+	Supervisor   Holder    `json:"supervisor,omitzero"` // its owner's process that starts the commands; none once it has finished
+	Submitted    time.Time `json:"submitted"`
+	WaitingSince time.Time `json:"waiting_since"` // when a task last got room; the next one's seniority counts from there
+	Finished     time.Time `json:"finished,omitzero"`
+
+	// A task gets a record when something happens to it alone. These stand for all that have none.
+	RestState  TaskState `json:"rest_state"`
+	RestDetail string    `json:"rest_detail,omitempty"`
+}
+
+// Size returns how many tasks the job has.
+func (j *Job) Size() int { return max(j.Array, 1) }
+
+// TaskID returns the id of a task. The only task of a job that is no array has the job's.
+func (j *Job) TaskID(index int) string {
+	if j.Array == 0 {
+		return j.ID
+	}
+	return j.ID + "." + strconv.Itoa(index)
+}
+
+// SplitTaskID returns the job and the index that an id names. The index is -1 if it is not a number.
+func SplitTaskID(id string) (job string, index int) {
+	job, number, hasIndex := strings.Cut(id, ".")
+	if !hasIndex {
+		return job, 0
+	}
+	index, err := strconv.Atoi(number)
+	if err != nil {
+		return job, -1
+	}
+	return job, index
+}
+
+// Task is one run of a job's command, with its later attempts.
+type Task struct {
+	ID           string    `json:"task"`
+	State        TaskState `json:"state"`
+	Detail       string    `json:"detail,omitempty"`
+	Attempts     int       `json:"attempts,omitempty"` // how often its command has been started
+	CardFailures int       `json:"card_failures,omitempty"`
+	QueuedAt     time.Time `json:"queued_at,omitzero"` // the seniority that it keeps if it is queued again
+
+	// The rest is about its latest attempt.
+	Leases      []string  `json:"leases,omitempty"`
+	Started     time.Time `json:"started,omitzero"`
+	Ended       time.Time `json:"ended,omitzero"`
+	Interrupted End       `json:"interrupted,omitzero"` // why its leases were ended before the command had exited
+	ExitStatus  *int      `json:"exit_status,omitempty"`
+	PeakMiB     int       `json:"peak_mib,omitempty"`
+}
+
+// TaskState is where a task is in its life. These words are part of the API.
+type TaskState string
+
+// The states of a task.
+const (
+	TaskQueued    TaskState = "queued"
+	TaskRunning   TaskState = "running"
+	TaskSucceeded TaskState = "succeeded"
+	TaskFailed    TaskState = "failed"
+	TaskCancelled TaskState = "cancelled"
+	TaskLost      TaskState = "lost"
+)
+
+// IsFinished reports whether only a retry can change the state.
+func (s TaskState) IsFinished() bool { return s != TaskQueued && s != TaskRunning }

@@ -1,0 +1,183 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/fracgpu/fracgpu/agent/internal/job"
+	"github.com/fracgpu/fracgpu/agent/internal/ledger"
+	"github.com/fracgpu/fracgpu/agent/internal/loop"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/agent/internal/refusal"
+	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+	"github.com/fracgpu/fracgpu/internal/ids"
+)
+
+// Limits on a job.
+const (
+	maxTasks = 10_000
+	maxAfter = 256
+)
+
+func toSubmit(request *fracgpuv1.SubmitJobRequest) (ledger.Submit, error) {
+	asked, err := toRequest(request.GetLease())
+	asked.Bound = true
+	asked.Wait = true
+	submit := ledger.Submit{Request: asked, Retry: request.GetRetry(), Job: record.Job{
+		ID: request.GetId(), Array: int(request.GetArray()), Parallel: int(request.GetParallel()), After: request.GetAfter(), Restartable: request.GetRestartable(),
+	}}
+	errs := []error{err, checkRange("array", request.GetArray(), maxTasks), checkRange("parallel", request.GetParallel(), maxTasks), checkText("retry", submit.Retry)}
+	for _, id := range request.GetAfter() {
+		errs = append(errs, checkText("id", id))
+	}
+	retried, _ := record.SplitTaskID(cmp.Or(submit.Retry, submit.Job.ID))
+	switch {
+	case !ids.IsValid(submit.Job.ID) || retried != submit.Job.ID:
+		errs = append(errs, invalid("%.64q is not a job's id, or retry names another job", submit.Job.ID))
+	case len(submit.Job.After) > maxAfter:
+		errs = append(errs, invalid("a job can run after at most %d others", maxAfter))
+	case asked.DryRun:
+		errs = append(errs, invalid("a job has no dry run; try its lease with CreateLease"))
+	}
+	return submit, cmp.Or(errs...)
+}
+
+func (s *service) SubmitJob(ctx context.Context, request *fracgpuv1.SubmitJobRequest) (*fracgpuv1.SubmitJobResponse, error) {
+	submit, err := toSubmit(request)
+	if err != nil {
+		return nil, err
+	}
+	submit.Caller = callerOf(ctx)
+	s.Loop.Rescan(ctx, submit.Job.ID) // a supervisor that has just been killed must not be left with the retry
+	_, err = s.Loop.Call(ctx, func(ticket ledger.Ticket) ledger.Input {
+		submit.Ticket = ticket
+		return submit
+	})
+	if err != nil {
+		return nil, err
+	}
+	response := &fracgpuv1.SubmitJobResponse{}
+	if err := s.Loop.Detach(ctx, submit.Job.ID, submit.Caller.Process); err != nil {
+		response.Warning = "the job is still in your login session, and may end with it: " + err.Error()
+	}
+	return response, nil
+}
+
+func (s *service) AwaitTasks(ctx context.Context, request *fracgpuv1.AwaitTasksRequest) (*fracgpuv1.AwaitTasksResponse, error) {
+	caller := callerOf(ctx)
+	return loop.Await(ctx, s.Loop, func(book *ledger.Ledger) (*fracgpuv1.AwaitTasksResponse, bool) {
+		starts, done := book.Starts(caller, request.GetJob(), request.GetKnownLeaseIds())
+		response := &fracgpuv1.AwaitTasksResponse{Done: done}
+		for _, start := range starts {
+			response.Starts = append(response.Starts, &fracgpuv1.TaskStart{Id: start.Task, LeaseIds: start.Leases})
+		}
+		return response, done || len(starts) > 0
+	})
+}
+
+func (s *service) FinishTasks(ctx context.Context, request *fracgpuv1.FinishTasksRequest) (*fracgpuv1.FinishTasksResponse, error) {
+	exits := ledger.Exits{Caller: callerOf(ctx), Job: request.GetJob(), Statuses: map[string]int{}}
+	for id, status := range request.GetExitStatuses() {
+		exits.Statuses[id] = int(status)
+	}
+	if slices.ContainsFunc(slices.Collect(maps.Values(exits.Statuses)), func(status int) bool { return status != 0 }) {
+		s.Loop.Refresh(ctx) // it may be the card that has failed
+	}
+	s.Loop.Rescan(ctx, slices.Collect(maps.Keys(exits.Statuses))...)
+	_, err := s.Loop.Call(ctx, func(ticket ledger.Ticket) ledger.Input {
+		exits.Ticket = ticket
+		return exits
+	})
+	return &fracgpuv1.FinishTasksResponse{}, err
+}
+
+func (s *service) CancelJob(ctx context.Context, request *fracgpuv1.CancelJobRequest) (*fracgpuv1.CancelJobResponse, error) {
+	id, err := s.find(ctx, (*ledger.Ledger).Find, request.GetId())
+	if err != nil {
+		return nil, err
+	}
+	_, err = s.Loop.Call(ctx, func(ticket ledger.Ticket) ledger.Input {
+		return ledger.CancelJob{Ticket: ticket, Caller: callerOf(ctx), ID: id}
+	})
+	return &fracgpuv1.CancelJobResponse{}, err
+}
+
+func (s *service) ListJobs(ctx context.Context, request *fracgpuv1.ListJobsRequest) (*fracgpuv1.ListJobsResponse, error) {
+	list := s.jobsOfUser
+	if len(request.GetIds()) > 0 {
+		list = s.namedJobs
+	}
+	views, err := list(ctx, request)
+	withFinished := request.GetAll() || len(request.GetIds()) > 0
+	response := &fracgpuv1.ListJobsResponse{}
+	for _, view := range views {
+		for index := range view.Size() {
+			if (view.Only == job.All || view.Only == index) && (withFinished || !view.StateOf(index).IsFinished()) {
+				response.Jobs = append(response.Jobs, taskMessage(view, index))
+			}
+		}
+	}
+	return response, err
+}
+
+func (s *service) jobsOfUser(ctx context.Context, request *fracgpuv1.ListJobsRequest) ([]ledger.JobView, error) {
+	user, err := userOrCaller(ctx, request.GetUser())
+	if err != nil {
+		return nil, err
+	}
+	everyone := request.GetUser() == "" && user.IsAdmin(s.Loop.Config())
+	return loop.Read(ctx, s.Loop, func(book *ledger.Ledger) []ledger.JobView {
+		return book.Jobs(request.GetAll(), func(owner record.User) bool { return everyone || owner.UID == user.UID })
+	})
+}
+
+func (s *service) namedJobs(ctx context.Context, request *fracgpuv1.ListJobsRequest) ([]ledger.JobView, error) {
+	var named []string
+	for _, text := range request.GetIds() {
+		id, err := s.find(ctx, (*ledger.Ledger).FindJob, text)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.Contains(named, id) {
+			named = append(named, id)
+		}
+	}
+	view := func(book *ledger.Ledger) ([]ledger.JobView, *refusal.Error) {
+		var views []ledger.JobView
+		for _, id := range named {
+			one, refused := book.Job(id)
+			if refused != nil {
+				return nil, refused
+			}
+			views = append(views, one)
+		}
+		return views, nil
+	}
+	views, err := read(ctx, s, view)
+	if err != nil || !request.GetWait() {
+		return views, err
+	}
+	_, err = loop.Await(ctx, s.Loop, func(book *ledger.Ledger) (struct{}, bool) {
+		return struct{}{}, !slices.ContainsFunc(named, book.IsUnfinished)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return read(ctx, s, view)
+}
+
+func taskMessage(view ledger.JobView, index int) *fracgpuv1.Task {
+	task := view.Task(index)
+	message := &fracgpuv1.Task{
+		Id: task.ID, Job: view.ID, Index: int32(index), Name: view.Draft.Name, Owner: view.Draft.Owner.Name, Share: view.Draft.Spec.Share.String(),
+		State: string(task.State), Detail: task.Detail, ExitStatus: optionalInt(task.ExitStatus), Attempts: int32(task.Attempts),
+		PeakMemoryMib: int32(task.PeakMiB), LeaseIds: task.Leases,
+		SubmittedAt: timestamp(view.Submitted), StartedAt: timestamp(task.Started), EndedAt: timestamp(task.Ended),
+	}
+	if task.State == record.TaskQueued {
+		message.Detail = cmp.Or(task.Detail, view.WaitingFor)
+	}
+	return message
+}

@@ -1,0 +1,79 @@
+package store
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+)
+
+// recoverBookings keeps the bookings that the history knows no end of. A waiter's client asks again by itself.
+func (r *repair) recoverBookings(content []byte) {
+	pending := map[string]record.Event{}
+	over := map[string]bool{}
+	for _, entry := range r.history {
+		switch event := entry.record; event.Kind {
+		case record.EventBooked:
+			if !r.treeRead || serialOf(entry.key) > r.treeSerial {
+				pending[event.Lease] = event
+			}
+		case record.EventGranted, record.EventCancelled:
+			over[event.Lease] = true
+			delete(pending, event.Lease)
+		}
+	}
+	bookings := map[string]record.Waiter{}
+	for _, version := range carve(content, "waiter", func(waiter record.Waiter) int { return len(waiter.ID) }) {
+		if _, isPending := pending[version.record.ID]; isPending {
+			bookings[version.record.ID] = version.record
+		}
+	}
+	for _, waiter := range r.tree.Waiters {
+		if len(waiter.Room) > 0 && !over[waiter.ID] {
+			bookings[waiter.ID] = waiter
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(bookings)) {
+		r.state.Waiters = append(r.state.Waiters, bookings[id])
+		r.say("saved: booking %s of %s", id, bookings[id].Draft.Owner.Name)
+		delete(pending, id)
+	}
+	for _, id := range slices.Sorted(maps.Keys(pending)) {
+		r.say("lost: booking %s of %s, %s", id, pending[id].Owner.Name, pending[id].Message)
+	}
+}
+
+// recoverJobs keeps the latest version of each job and task. A task's start may be among what is missing,
+// so an unfinished job loses its supervisor: it then shows as lost, and nothing is run twice unless its owner retries.
+func (r *repair) recoverJobs(content []byte) {
+	jobs := map[string]record.Job{}
+	for _, version := range carve(content, "job", func(job record.Job) int { return len(job.ID) }) {
+		job := version.record
+		known, isKnown := jobs[job.ID]
+		if !isKnown || cmp.Or(job.WaitingSince.Compare(known.WaitingSince), job.Finished.Compare(known.Finished)) > 0 {
+			jobs[job.ID] = job
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(jobs)) {
+		job := jobs[id]
+		if job.Finished.IsZero() {
+			job.Supervisor = record.Holder{}
+			r.say("job %s of %s shows as lost; `fracgpuctl retry %[1]s` takes it up again", id, job.Draft.Owner.Name)
+		}
+		r.state.Jobs = append(r.state.Jobs, job)
+	}
+	tasks := map[string]record.Task{}
+	for _, version := range carve(content, "task", func(task record.Task) int { return len(task.ID) }) {
+		task := version.record
+		if known, isKnown := tasks[task.ID]; !isKnown || lastChange(task).After(lastChange(known)) {
+			tasks[task.ID] = task
+		}
+	}
+	r.state.Tasks = slices.Collect(maps.Values(tasks))
+}
+
+func lastChange(task record.Task) time.Time {
+	return slices.MaxFunc([]time.Time{task.QueuedAt, task.Started, task.Ended}, time.Time.Compare)
+}
