@@ -72,3 +72,14 @@ func (a *app) completeCards(*cobra.Command, []string, string) ([]string, cobra.S
 		return indexes
 	})
 }
+
+func (a *app) completeJobs(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+	return a.askDaemon(func(ctx context.Context) []string {
+		list, _ := a.client.ListJobs(ctx, &fracgpuv1.ListJobsRequest{All: true})
+		var jobs []string
+		for _, task := range list.GetJobs() {
+			jobs = append(jobs, task.GetJob()+"\t"+task.GetShare()+" "+task.GetName())
+		}
+		return slices.Compact(jobs)
+	})
+}

@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -10,20 +12,56 @@ import (
 )
 
 func (a *app) drainCommand() *cobra.Command {
-	return &cobra.Command{
+	request := &fracgpuv1.DrainGpuRequest{}
+	var waiting fracgpuv1.CreateLeaseRequest // only for its flag
+	command := &cobra.Command{
 		Use: "drain GPU", Short: "Give no new leases on a card; its leases stay (admins only)",
-		Args: cobra.ExactArgs(1), ValidArgsFunction: a.completeCards,
+		Example: `  fracgpuctl drain 3 --reason "new fan on Friday" --wait && fracgpuctl reset 3`,
+		Args:    cobra.ExactArgs(1), ValidArgsFunction: a.completeCards,
 		RunE: a.action(func(ctx context.Context, args []string) error {
-			response, err := a.client.DrainGpu(ctx, &fracgpuv1.DrainGpuRequest{Gpu: args[0]})
+			request.Gpu = args[0]
+			response, err := a.client.DrainGpu(ctx, request)
+			card := response.GetGpu()
+			if err == nil && waiting.GetWait() {
+				card, err = a.awaitEmpty(ctx, card, waiting.GetWaitTimeout().AsDuration())
+			}
 			if err != nil {
 				return err
 			}
-			card := response.GetGpu()
 			return a.show(card, func() string {
 				return fmt.Sprintf("GPU %d is drained, with %s still on it\n", card.GetIndex(), plural(len(card.GetLeaseIds()), "lease"))
 			})
 		}),
 	}
+	command.Flags().StringVar(&request.Reason, "reason", "", "why, for those who look at the status")
+	command.Flags().Var(waitFlag{&waiting}, "wait", "wait until it has no lease; --wait=10m gives up after so long")
+	command.Flags().Lookup("wait").NoOptDefVal = forever
+	return command
+}
+
+// awaitEmpty waits until a drained card has no lease, for at most the limit unless that is 0.
+func (a *app) awaitEmpty(ctx context.Context, card *fracgpuv1.Gpu, limit time.Duration) (*fracgpuv1.Gpu, error) {
+	waitingFor := fmt.Sprintf("waiting for the leases on GPU %d to end", card.GetIndex())
+	defer showProgress(ctx, func(context.Context) string { return waitingFor })()
+	for began := time.Now(); len(card.GetLeaseIds()) > 0; {
+		if limit > 0 && time.Since(began) >= limit {
+			return nil, exitError{status: exitNoRoom, cause: fmt.Errorf("GPU %d is drained, but still has %s", card.GetIndex(), strings.Join(card.GetLeaseIds(), ", "))}
+		}
+		time.Sleep(500 * time.Millisecond)
+		response, err := a.client.GetStatus(ctx, &fracgpuv1.GetStatusRequest{})
+		if err != nil && !unavailable(err) {
+			return nil, err
+		}
+		for _, current := range response.GetGpus() {
+			if current.GetUuid() == card.GetUuid() {
+				card = current
+			}
+		}
+		if !card.GetDrained() {
+			return nil, fmt.Errorf("GPU %d has been resumed", card.GetIndex())
+		}
+	}
+	return card, nil
 }
 
 func (a *app) resumeCommand() *cobra.Command {

@@ -47,5 +47,5 @@ func describeEvent(event *fracgpuv1.Event) string {
 		message += fmt.Sprintf(" (%d times)", event.GetCount())
 	}
 	return fmt.Sprintf("%s  %-10s %-6s  %s  %s", event.GetTime().AsTime().Local().Format("Jan _2 15:04:05"), event.GetKind(),
-		orDash(event.GetLeaseId()), orDash(event.GetOwner()), message)
+		orDash(strings.TrimSpace(event.GetLeaseId()+" "+event.GetTask())), orDash(event.GetOwner()), message)
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+	"github.com/fracgpu/fracgpu/internal/calendar"
 	"github.com/fracgpu/fracgpu/internal/share"
 	"github.com/fracgpu/fracgpu/mps"
 )
@@ -88,6 +89,9 @@ func kindOf(device *fracgpuv1.Device) string {
 }
 
 func shapes(lease *fracgpuv1.Lease) string {
+	if len(lease.GetDevices()) == 0 && lease.GetCount() > 1 {
+		return fmt.Sprintf("%d x %s", lease.GetCount(), lease.GetShare())
+	}
 	if len(lease.GetDevices()) == 0 {
 		return lease.GetShare()
 	}
@@ -136,10 +140,20 @@ func describeTerms(lease *fracgpuv1.Lease) string {
 	if lease.GetIdle() != nil {
 		terms = append(terms, "reclaimed after "+share.FormatDuration(lease.GetIdle().AsDuration())+" idle")
 	}
+	if lease.GetYieldsAt() != nil {
+		terms = append(terms, "in room that is booked from "+calendar.Format(lease.GetYieldsAt().AsTime().Local())+", and preempted just before")
+	}
 	if lease.GetBorrowing() {
 		terms = append(terms, "borrowing from another team, and preempted if they need it")
 	} else if !lease.GetPreemptible() {
 		terms = append(terms, "never preempted")
 	}
 	return "  " + strings.Join(terms, ", ") + "\n"
+}
+
+func describeAlias(lease *fracgpuv1.Lease) string {
+	if lease.GetCdiAlias() == "" {
+		return ""
+	}
+	return "  containers: --device " + lease.GetCdiAlias() + "\n"
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/signal"
 	"syscall"
 
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+	"github.com/fracgpu/fracgpu/internal/calendar"
 )
 
 const shareHelp = `A SHARE is one of:
@@ -26,16 +28,24 @@ func (a *app) leaseCommand() *cobra.Command {
 		Short: "Hold a share until it expires or is released",
 		Long:  "Hold a share until it expires or is released.\n\n" + shareHelp,
 		Example: `  fracgpuctl lease 3g.40gb --ttl 2h
-  eval "$(fracgpuctl lease 0.25 -o env)"`,
+  eval "$(fracgpuctl lease 0.25 -o env)"
+  fracgpuctl lease 1g.10gb --count 7 --at "tomorrow 09:00" --ttl 3h
+  fracgpuctl lease 12GiB --name embed --ttl never`,
 		Args: cobra.MaximumNArgs(2), ValidArgsFunction: a.completeShares,
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			if err := setShare(request, args); err != nil {
 				return err
 			}
+			if request.GetStartsAt() != nil && a.output == "env" {
+				return status.Error(codes.InvalidArgument, "a booking has no variables yet; run `fracgpuctl env` when it has begun")
+			}
 			repeatable := request.GetRequestId() != ""
 			granted, err := a.acquire(ctx, request)
 			if err != nil {
 				return err
+			}
+			if note := granted.GetLease().GetNote(); note != "" {
+				fmt.Fprintln(os.Stderr, "fracgpuctl:", note)
 			}
 			signal.Ignore(syscall.SIGPIPE)
 			if err = a.showGranted(granted.GetLease()); err != nil && !repeatable {
@@ -46,6 +56,8 @@ func (a *app) leaseCommand() *cobra.Command {
 		}, "env"),
 	}
 	a.requestFlags(command, request)
+	command.Flags().Var(startFlag{&request.StartsAt}, "at", `book it for then, such as "tomorrow 09:00" or "in 2h"`)
+	command.Flags().StringVar(&request.ForUser, "for", "", "the `user` who is to own it (admins only)")
 	return command
 }
 
@@ -56,9 +68,12 @@ func (a *app) showGranted(lease *fracgpuv1.Lease) error {
 			return exports(lease)
 		case lease.GetState() == "planned":
 			return describeDryRun(lease)
+		case lease.GetState() == "reserved":
+			return fmt.Sprintf("lease %s: %s, booked from %s; it %s\n%sthen enter it: eval \"$(fracgpuctl env %[1]s)\"\ncancel it:     fracgpuctl cancel %[1]s\n",
+				lease.GetId(), shapes(lease), calendar.Format(lease.GetStartsAt().AsTime().Local()), describeExpiry(lease), describeTerms(lease))
 		}
 		return fmt.Sprintf("lease %s: %s, %s\n%senter it:   eval \"$(fracgpuctl env %[1]s)\"\nrelease it: fracgpuctl release %[1]s\n",
-			lease.GetId(), shapes(lease), describeExpiry(lease), describeDevices(lease)+describeTerms(lease))
+			lease.GetId(), shapes(lease), describeExpiry(lease), describeDevices(lease)+describeTerms(lease)+describeAlias(lease))
 	})
 }
 

@@ -49,7 +49,7 @@ func leaseTable(leases []*fracgpuv1.Lease) string {
 			used += device.GetMemoryUsedMib()
 		}
 		rows = append(rows, []string{
-			lease.GetId(), lease.GetOwner(), orDash(lease.GetName()), lease.GetClass(), shapes(lease), orDash(strings.Join(cards, ",")),
+			lease.GetId(), lease.GetOwner(), orDash(strings.TrimSpace(lease.GetName() + " " + lease.GetTask())), lease.GetClass(), shapes(lease), orDash(strings.Join(cards, ",")),
 			size(used), timeLeft(lease), describeState(lease),
 		})
 	}

@@ -113,10 +113,11 @@ run exits as its command does, or with 125 when it could not start it.`,
 		Version: version.Version, SilenceUsage: true, SilenceErrors: true,
 	}
 	root.PersistentFlags().StringVar(&a.socket, "socket", "", "the daemon's socket (default $FRACGPU_SOCKET, or "+hostpath.Socket+")")
-	root.PersistentFlags().StringVarP(&a.output, "output", "o", "text", "text or json; env for lease, csv for usage")
+	root.PersistentFlags().StringVarP(&a.output, "output", "o", "text", "text or json; env for lease, csv for usage and history")
 	completeFlag(root, "output", "text", "json", "env")
 	root.AddCommand(a.leaseCommand(), a.runCommand(), a.replicaCommand(), a.releaseCommand(), a.renewCommand(), a.envCommand(),
-		a.leasesCommand(), a.statusCommand(), a.eventsCommand(), a.driverCommand(),
+		a.submitCommand(), a.jobsCommand(), a.logsCommand(), a.waitCommand(), a.cancelCommand(), a.retryCommand(), a.superviseJobCommand(), a.startTaskCommand(),
+		a.queueCommand(), a.quotaCommand(), a.leasesCommand(), a.statusCommand(), a.eventsCommand(), a.driverCommand(),
 		a.topCommand(), a.usageCommand(), a.historyCommand(), a.doctorCommand(), a.drainCommand(), a.resumeCommand(), a.resetCommand(), refreshLinkerCacheCommand())
 	return root
 }

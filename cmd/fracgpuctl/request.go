@@ -3,11 +3,9 @@ package main
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"net"
 	"os"
-	"strconv"
 	"strings"
 	"time"
 
@@ -23,53 +21,6 @@ import (
 // restartPatience is how long a request waits for a daemon that went away while it was being served.
 const restartPatience = 15 * time.Second
 
-// durationFlag fills a duration of the API.
-type durationFlag struct{ into **durationpb.Duration }
-
-func (durationFlag) Type() string   { return "duration" }
-func (durationFlag) String() string { return "" }
-
-func (f durationFlag) Set(text string) error {
-	duration, err := share.ParseDuration(text)
-	if err == nil && duration == 0 {
-		return errors.New("it must be more than zero")
-	}
-	*f.into = durationpb.New(duration)
-	return err
-}
-
-const forever = "forever"
-
-type waitFlag struct{ request *fracgpuv1.CreateLeaseRequest }
-
-func (waitFlag) Type() string   { return "duration" }
-func (waitFlag) String() string { return "" }
-
-func (f waitFlag) Set(text string) error {
-	if f.request.Wait = true; text == forever {
-		return nil
-	}
-	return durationFlag{&f.request.WaitTimeout}.Set(text)
-}
-
-// positiveFlag fills a number of the API, where 0 would mean that the flag was not given.
-type positiveFlag struct {
-	into   *int32
-	suffix string
-}
-
-func (positiveFlag) Type() string   { return "int" }
-func (positiveFlag) String() string { return "" }
-
-func (f positiveFlag) Set(text string) error {
-	number, err := strconv.ParseInt(strings.TrimSuffix(text, f.suffix), 10, 32)
-	if err != nil || number < 1 {
-		return errors.New("it must be a whole number of 1 or more")
-	}
-	*f.into = int32(number)
-	return nil
-}
-
 // requestFlags adds the flags that describe a lease.
 func (a *app) requestFlags(command *cobra.Command, request *fracgpuv1.CreateLeaseRequest) {
 	flags := command.Flags()
@@ -78,14 +29,14 @@ func (a *app) requestFlags(command *cobra.Command, request *fracgpuv1.CreateLeas
 	flags.Var(positiveFlag{into: &request.Count}, "count", "lease `N` such shares, all or none")
 	flags.StringVar(&request.Gpu, "gpu", "", "only this card, by index or UUID")
 	flags.StringVar(&request.Model, "model", "", "only cards of this model, such as A100")
-	flags.Var(durationFlag{&request.Ttl}, "ttl", "how long the lease lasts, such as 30m, 8h or 2d")
+	flags.Var(ttlFlag{request}, "ttl", "how long the lease lasts, such as 30m, 8h, 2d or never")
 	flags.Var(durationFlag{&request.Idle}, "idle", "give the lease back once it has been idle for so long")
 	flags.Var(waitFlag{request}, "wait", "queue for room; --wait=10m gives up after so long")
 	flags.Lookup("wait").NoOptDefVal = forever
 	flags.StringVar(&request.Class, "class", "", "such as notebook, batch, production or sensitive (default: the host's default_class)")
 	flags.StringVar(&request.Team, "team", "", "which of your teams it counts against")
 	completeFlag(command, "class", "notebook", "batch", "production", "sensitive")
-	flags.StringVar(&request.Name, "name", "", "a label for people")
+	flags.StringVar(&request.Name, "name", "", "a label, which commands take in place of the id")
 	flags.StringVar(&request.RequestId, "request-id", "", "repeating a request with the same id returns the same lease")
 	flags.BoolVar(&request.DryRun, "dry-run", false, "say what would be granted, and change nothing")
 	completeFlag(command, "isolation", "any", "hard", "mig", "mps", "timeslice")
@@ -104,13 +55,20 @@ func setShare(request *fracgpuv1.CreateLeaseRequest, words []string) error {
 	return nil
 }
 
+// probe fails at once where there is no daemon, before a call that would be patient with one that restarts.
+func (a *app) probe() error {
+	conn, err := net.Dial("unix", a.socket)
+	if err != nil {
+		return status.Error(codes.Unavailable, err.Error())
+	}
+	return conn.Close()
+}
+
 // acquire asks for a lease. If the daemon restarts meanwhile it asks again, and the request id makes that safe.
 func (a *app) acquire(ctx context.Context, request *fracgpuv1.CreateLeaseRequest) (*fracgpuv1.CreateLeaseResponse, error) {
-	probe, err := net.Dial("unix", a.socket)
-	if err != nil {
-		return nil, status.Error(codes.Unavailable, err.Error())
+	if err := a.probe(); err != nil {
+		return nil, err
 	}
-	probe.Close()
 	if request.GetRequestId() == "" {
 		request.RequestId = rand.Text()
 	}

@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
 	"github.com/fracgpu/fracgpu/internal/signals"
@@ -21,27 +22,27 @@ const runsAnnotation = "runs"
 
 func (a *app) runCommand() *cobra.Command {
 	request := &fracgpuv1.CreateLeaseRequest{BindToCaller: true}
+	var in string
 	var command *cobra.Command
 	command = &cobra.Command{
 		Use:   "run SHARE [flags] -- CMD...",
 		Short: "Hold a share for as long as a command runs",
 		Long:  "Hold a share for as long as a command and its children run.\n\n" + shareHelp,
 		Example: `  fracgpuctl run 6GiB -- python serve.py
-  fracgpuctl run 1g.10gb --replicas 4 -- sh -c 'python sweep.py --seed $FRACGPU_REPLICA'`,
-		Annotations: map[string]string{runsAnnotation: "true"},
-		Args: func(command *cobra.Command, args []string) error {
-			if dash := command.ArgsLenAtDash(); dash < 0 || dash > 2 || dash == len(args) {
-				return errors.New("usage: fracgpuctl run SHARE [flags] -- CMD [ARG...]")
-			}
-			return nil
-		},
+  fracgpuctl run 1g.10gb --replicas 4 -- sh -c 'python sweep.py --seed $FRACGPU_REPLICA'
+  fracgpuctl run --in embed -- python serve.py`,
+		Annotations:       map[string]string{runsAnnotation: "true"},
+		Args:              shareAndCommand,
 		ValidArgsFunction: a.completeShares,
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			dash := command.ArgsLenAtDash()
-			if err := setShare(request, args[:dash]); err != nil {
+			if _, err := exec.LookPath(args[dash]); err != nil {
 				return err
 			}
-			if _, err := exec.LookPath(args[dash]); err != nil {
+			if command.Flags().Changed("in") {
+				return a.enter(ctx, command, in, args)
+			}
+			if err := setShare(request, args[:dash]); err != nil {
 				return err
 			}
 			granted, err := a.acquire(ctx, request)
@@ -51,18 +52,41 @@ func (a *app) runCommand() *cobra.Command {
 			case request.GetDryRun():
 				return a.showGranted(granted.GetLease())
 			}
-			if lease := granted.GetLease(); lease.GetBorrowing() || lease.GetIdle() != nil || lease.GetExpiresAt() != nil {
-				fmt.Fprintf(os.Stderr, "fracgpuctl: lease %s %s;%s", lease.GetId(), describeExpiry(lease), describeTerms(lease)[1:])
-			}
+			announce(granted.GetLease())
 			if request.GetReplicas() == 0 {
-				return a.supervise(granted.GetLease().GetId(), args[dash:], func() error { return nil })
+				return a.supervise(&fracgpuv1.AttachLeaseRequest{Id: granted.GetLease().GetId()}, args[dash:], func() error { return nil })
 			}
 			return a.runReplicas(granted.GetLeases(), args[dash:])
 		}),
 	}
 	a.requestFlags(command, request)
 	command.Flags().Var(positiveFlag{into: &request.Replicas}, "replicas", "start `N` copies, each on its own share, all or none")
+	command.Flags().StringVar(&in, "in", "", "run it in this `lease` of yours, which stays afterwards, and take no new share")
+	_ = command.RegisterFlagCompletionFunc("in", a.completeLeases)
 	return command
+}
+
+// announce says what could end a command before its time.
+func announce(lease *fracgpuv1.Lease) {
+	if lease.GetBorrowing() || lease.GetIdle() != nil || lease.GetExpiresAt() != nil || lease.GetYieldsAt() != nil {
+		fmt.Fprintf(os.Stderr, "fracgpuctl: lease %s %s;%s", lease.GetId(), describeExpiry(lease), describeTerms(lease)[1:])
+	}
+	if lease.GetNote() != "" {
+		fmt.Fprintln(os.Stderr, "fracgpuctl:", lease.GetNote())
+	}
+}
+
+func (a *app) enter(ctx context.Context, command *cobra.Command, name string, args []string) error {
+	describesLease := command.ArgsLenAtDash() > 0
+	command.LocalFlags().VisitAll(func(flag *pflag.Flag) { describesLease = describesLease || (flag.Changed && flag.Name != "in") })
+	if describesLease {
+		return errors.New("--in takes the lease as it is, with no share and no flags that describe one")
+	}
+	lease, err := a.getLease(ctx, name)
+	if err != nil {
+		return err
+	}
+	return a.supervise(&fracgpuv1.AttachLeaseRequest{Id: lease.GetId(), Enter: true}, args, func() error { return nil })
 }
 
 // Each replica has a supervisor of its own, since a lease's family is all that descends from one process.
@@ -74,7 +98,7 @@ func (a *app) replicaCommand() *cobra.Command {
 		Use: "supervise-replica ID -- CMD...", Hidden: true, Args: cobra.MinimumNArgs(2),
 		Annotations: map[string]string{runsAnnotation: "true"},
 		RunE: a.action(func(_ context.Context, args []string) error {
-			return a.supervise(args[0], args[1:], func() error {
+			return a.supervise(&fracgpuv1.AttachLeaseRequest{Id: args[0]}, args[1:], func() error {
 				ready, start := os.NewFile(readyFile, "ready"), os.NewFile(startFile, "start")
 				defer start.Close()
 				_, _ = ready.Write([]byte{1})

@@ -16,6 +16,7 @@ import (
 type host struct {
 	*fracgpuv1.GetStatusResponse
 	leases map[string]*fracgpuv1.Lease
+	list   *fracgpuv1.ListLeasesResponse
 }
 
 func (a *app) getHost(ctx context.Context) (host, error) {
@@ -25,10 +26,12 @@ func (a *app) getHost(ctx context.Context) (host, error) {
 	if err != nil {
 		return host{}, err
 	}
-	list, err := a.listLeases(ctx, false)
-	h := host{response, map[string]*fracgpuv1.Lease{}}
+	list, err := a.listWithForecast(ctx, false)
+	h := host{response, map[string]*fracgpuv1.Lease{}, list}
 	for _, lease := range list.GetLeases() {
-		h.leases[lease.GetId()] = lease
+		if lease.GetState() != "reserved" {
+			h.leases[lease.GetId()] = lease
+		}
 	}
 	return h, err
 }
@@ -87,6 +90,9 @@ func (h host) describe() string {
 		out.WriteString(table("  ", h.occupants(card)))
 		fmt.Fprintf(&out, "  fits now: %s\n", cmp.Or(strings.Join(card.GetFits(), ", "), "nothing"))
 	}
+	if queue := h.describeQueue(); queue != "" {
+		out.WriteString("\n" + queue)
+	}
 	if len(h.GetWarnings()) > 0 {
 		out.WriteString("\n")
 	}
@@ -96,6 +102,8 @@ func (h host) describe() string {
 	return out.String()
 }
 
+func (h host) describeQueue() string { return describeQueue(h.list, 10) }
+
 func condition(card *fracgpuv1.Gpu) string {
 	switch {
 	case card.GetUuid() == "":
@@ -103,7 +111,7 @@ func condition(card *fracgpuv1.Gpu) string {
 	case !card.GetHealthy():
 		return "UNHEALTHY"
 	case card.GetDrained():
-		return "DRAINED"
+		return strings.TrimSuffix("DRAINED: "+card.GetDrainReason(), ": ")
 	}
 	return ""
 }

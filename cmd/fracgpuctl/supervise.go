@@ -13,26 +13,34 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/fracgpu/fracgpu/api"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+	"github.com/fracgpu/fracgpu/internal/proc"
 	"github.com/fracgpu/fracgpu/internal/signals"
+	"github.com/fracgpu/fracgpu/internal/supervisor"
 )
 
 // supervise attaches this process to a lease, runs the command once mayStart allows, and returns how it ended as an exitError.
 // Nothing depends on it staying alive: the daemon follows the command's processes itself.
-func (a *app) supervise(id string, argv []string, mayStart func() error) error {
+func (a *app) supervise(request *fracgpuv1.AttachLeaseRequest, argv []string, mayStart func() error) error {
+	id := request.GetId()
 	relay := signals.NewRelay()
 	defer relay.StopWitness()
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // orphans stay descendants
 	ctx, stopTelling := context.WithCancel(context.Background())
 	defer stopTelling()
-	teller := &teller{id: id}
+	teller := &teller{id: id, since: time.Now()}
 	giveBack := func() {
 		relay.StopWitness()
 		stopTelling()
-		a.finish(id, teller)
+		if request.GetEnter() {
+			teller.catchUp(context.Background(), a)
+		} else {
+			a.finish(id, teller)
+		}
 	}
 
-	lease, err := a.attach(id, restartPatience)
+	lease, err := a.attach(ctx, request, restartPatience)
 	if err == nil {
 		err = mayStart()
 	}
@@ -57,31 +65,35 @@ func (a *app) supervise(id string, argv []string, mayStart func() error) error {
 	relay.Forward(func(s syscall.Signal) { _ = command.Process.Signal(s) })
 	ended := endingAs(reapUntil(command.Process.Pid))
 	relay.StopWitness()
-	if !hasChildren() || !a.leaveToChildren(ctx, id) {
+	if !hasChildren() || !a.leaveToChildren(ctx, request) {
 		giveBack()
 	}
 	return ended
 }
 
 // leaveToChildren has the daemon note the command's orphans, and reports whether the lease goes on for them.
-func (a *app) leaveToChildren(ctx context.Context, id string) bool {
-	if _, err := a.attach(id, time.Second); err == nil {
-		fmt.Fprintf(os.Stderr, "fracgpuctl: lease %s stays until the command's children have exited\n", id)
+func (a *app) leaveToChildren(ctx context.Context, request *fracgpuv1.AttachLeaseRequest) bool {
+	id := request.GetId()
+	if _, err := a.attach(ctx, request, time.Second); err == nil {
+		if !request.GetEnter() {
+			fmt.Fprintf(os.Stderr, "fracgpuctl: lease %s stays until the command's children have exited\n", id)
+		}
 		return true
 	}
 	current, err := a.getLease(ctx, id)
 	return err != nil || current.GetEndReason() == ""
 }
 
-func (a *app) attach(id string, patience time.Duration) (*fracgpuv1.Lease, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience+30*time.Second)
+func (a *app) attach(ctx context.Context, request *fracgpuv1.AttachLeaseRequest, patience time.Duration) (*fracgpuv1.Lease, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience+30*time.Second)
 	defer cancel()
 	for deadline := time.Now().Add(patience); ; time.Sleep(50 * time.Millisecond) {
-		attached, err := a.client.AttachLease(ctx, &fracgpuv1.AttachLeaseRequest{Id: id})
+		attached, err := a.client.AttachLease(ctx, request)
 		if lease := attached.GetLease(); err == nil && lease.GetState() != "active" {
-			err = fmt.Errorf("lease %s is %s: %s", id, lease.GetState(), lease.GetDetail())
+			err = fmt.Errorf("lease %s is %s: %s", lease.GetId(), lease.GetState(), lease.GetDetail())
 		}
-		if !unavailable(err) || time.Now().After(deadline) {
+		mayPass := unavailable(err) || api.Reason(err) == "STORAGE_ERROR" || api.Reason(err) == "TOO_MANY_REQUESTS"
+		if !mayPass || time.Now().After(deadline) {
 			return attached.GetLease(), err
 		}
 	}
@@ -90,10 +102,11 @@ func (a *app) attach(id string, patience time.Duration) (*fracgpuv1.Lease, error
 func environment(lease *fracgpuv1.Lease) []string {
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
-		return leftOver(name, lease)
+		_, isReplaced := lease.GetEnv()[name]
+		return isReplaced || leftOver(name, lease)
 	})
 	for name, value := range lease.GetEnv() {
-		env = append(env, name+"="+value) // of two entries with one name, exec keeps the last
+		env = append(env, name+"="+value)
 	}
 	return env
 }
@@ -114,9 +127,20 @@ func hasChildren() bool {
 	for {
 		reaped, err := syscall.Wait4(-1, nil, syscall.WNOHANG, nil)
 		if reaped <= 0 && !errors.Is(err, syscall.EINTR) {
-			return err == nil
+			return err == nil && !hasOnlySupervisors()
 		}
 	}
+}
+
+// hasOnlySupervisors reports whether all that the command has left are jobs, which have leases of their own.
+func hasOnlySupervisors() bool {
+	table, _ := proc.ReadTable()
+	for _, child := range table[os.Getpid()] {
+		if arguments := proc.Arguments(child.PID); len(arguments) < 2 || arguments[1] != supervisor.SuperviseCommand {
+			return false
+		}
+	}
+	return table != nil
 }
 
 // finish gives the lease back, and says what the daemon did to the command if the event has not arrived yet.

@@ -17,6 +17,7 @@ import (
 // teller puts the lease's events on the terminal.
 type teller struct {
 	id    string
+	since time.Time // what happened before is another command's business
 	mutex sync.Mutex
 	told  []string
 }
@@ -63,9 +64,12 @@ func (t *teller) listen(ctx context.Context, a *app, onSubscribed func()) {
 	}
 }
 
-// catchUp tells what a daemon has said between its start and the new subscription, such as that the lease expires soon.
+// catchUp tells what no subscription has brought, such as a warning that a daemon gave right after its start.
 func (t *teller) catchUp(ctx context.Context, a *app) {
-	history, _ := a.client.ListHistory(ctx, &fracgpuv1.ListHistoryRequest{LeaseId: t.id, Since: timestamppb.New(time.Now().Add(-time.Minute))})
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	since := time.Now().Add(-min(time.Since(t.since), time.Minute))
+	history, _ := a.client.ListHistory(ctx, &fracgpuv1.ListHistoryRequest{LeaseId: t.id, Since: timestamppb.New(since)})
 	for _, event := range history.GetEvents() {
 		if event.GetKind() != "granted" {
 			t.tell(event.GetMessage())

@@ -140,6 +140,9 @@ func (t *top) lines() []string {
 			lines = append(lines, t.paint(fmt.Sprintf(" no lease: %s (pid %d, %s) holds %s", p.GetCommand(), p.GetPid(), p.GetUser(), size(p.GetMemoryMib())), yellow))
 		}
 	}
+	if queue := t.host.describeQueue(); queue != "" {
+		lines = append(lines, strings.Split("\n"+strings.TrimSuffix(queue, "\n"), "\n")...)
+	}
 	for i, line := range lines {
 		lines[i] = ansi.Truncate(line, t.width, "…")
 	}

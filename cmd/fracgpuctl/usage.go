@@ -1,45 +1,24 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/csv"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
-	"github.com/fracgpu/fracgpu/internal/share"
 )
-
-// timeFlag takes a date, a time, or how long ago.
-type timeFlag struct{ into **timestamppb.Timestamp }
-
-func (timeFlag) Type() string   { return "time" }
-func (timeFlag) String() string { return "" }
-
-func (f timeFlag) Set(text string) error {
-	if ago, err := share.ParseDuration(text); err == nil {
-		*f.into = timestamppb.New(time.Now().Add(-ago))
-		return nil
-	}
-	for _, layout := range []string{time.DateOnly, "2006-01-02 15:04", time.RFC3339} {
-		if at, err := time.ParseInLocation(layout, text, time.Local); err == nil {
-			*f.into = timestamppb.New(at)
-			return nil
-		}
-	}
-	return fmt.Errorf("give a date such as 2027-01-05, or how long ago, such as 7d")
-}
 
 func (a *app) usageCommand() *cobra.Command {
 	request := &fracgpuv1.GetUsageRequest{}
+	var withUse bool
 	command := &cobra.Command{
-		Use: "usage", Short: "Show GPU-hours, their cost, and advice on sizes", Args: cobra.NoArgs,
+		Use: "usage", Short: "Show GPU-hours, how they were used, their cost, and advice on sizes", Args: cobra.NoArgs,
 		Example: "  fracgpuctl usage --since 2027-01-01 --by team -o csv",
 		RunE: a.action(func(ctx context.Context, _ []string) error {
 			report, err := a.getUsage(ctx, request)
@@ -48,7 +27,7 @@ func (a *app) usageCommand() *cobra.Command {
 			}
 			return a.show(report, func() string {
 				if a.output == "csv" {
-					return usageCSV(report)
+					return usageCSV(report, withUse, slices.Contains(request.GetBy(), "day"))
 				}
 				return usageTable(report)
 			})
@@ -56,7 +35,8 @@ func (a *app) usageCommand() *cobra.Command {
 	}
 	command.Flags().Var(timeFlag{&request.Since}, "since", "the start of the period (default: 30d ago)")
 	command.Flags().Var(timeFlag{&request.Until}, "until", "its end (default: now)")
-	command.Flags().StringSliceVar(&request.By, "by", nil, "any of user, team and name (default: all three)")
+	command.Flags().StringSliceVar(&request.By, "by", nil, "any of day, user, team and name (default: the last three)")
+	command.Flags().BoolVar(&withUse, "used", false, "with -o csv: add what was used of what was held")
 	return command
 }
 
@@ -84,18 +64,41 @@ func inert(text string) string {
 	return text
 }
 
-func usageCSV(report *fracgpuv1.GetUsageResponse) string {
+func toCSV(rows [][]string) string {
+	var out strings.Builder
+	_ = csv.NewWriter(&out).WriteAll(rows)
+	return out.String()
+}
+
+// usageCSV has the columns of release 1, and the newer ones after them only if they are asked for.
+func usageCSV(report *fracgpuv1.GetUsageResponse, withUse, withDay bool) string {
 	number := func(value float64) string { return strconv.FormatFloat(value, 'f', 6, 64) }
-	rows := [][]string{{"user", "team", "name", "leases", "gpu_hours", "cost", "saving"}}
+	rows := [][]string{{"user", "team", "name", "leases", "gpu_hours", "cost", "saving", "measured_gpu_hours", "used_gpu_hours", "memory_gpu_hours", "day"}}
 	for _, row := range report.GetRows() {
 		rows = append(rows, []string{
 			inert(row.GetUser()), inert(row.GetTeam()), inert(row.GetName()), fmt.Sprint(row.GetLeases()),
 			number(row.GetGpuHours()), number(row.GetCost()), number(row.GetSaving()),
+			number(row.GetMeasuredGpuHours()), number(row.GetUsedGpuHours()), number(row.GetMemoryGpuHours()), row.GetDay(),
 		})
 	}
-	var out strings.Builder
-	_ = csv.NewWriter(&out).WriteAll(rows)
-	return out.String()
+	if !withDay {
+		rows = withoutColumns(rows, "day")
+	}
+	if !withDay && !withUse {
+		rows = withoutColumns(rows, "measured_gpu_hours", "used_gpu_hours", "memory_gpu_hours")
+	}
+	return toCSV(rows)
+}
+
+// withoutColumns drops the columns that have those headings.
+func withoutColumns(rows [][]string, headings ...string) [][]string {
+	for _, heading := range headings {
+		column := slices.Index(rows[0], heading)
+		for i := range rows {
+			rows[i] = slices.Delete(rows[i], column, column+1)
+		}
+	}
+	return rows
 }
 
 func usageTable(report *fracgpuv1.GetUsageResponse) string {
@@ -104,23 +107,25 @@ func usageTable(report *fracgpuv1.GetUsageResponse) string {
 	if len(report.GetRows()) == 0 {
 		return out + "no leases\n"
 	}
-	rows, total := [][]string{{"USER", "TEAM", "NAME", "LEASES", "GPU-HOURS", "", "COST", "SAVED"}}, &fracgpuv1.UsageRow{User: "total"}
-	cells := func(row *fracgpuv1.UsageRow, bar string) []string {
-		return []string{
-			orDash(row.GetUser()), orDash(row.GetTeam()), orDash(row.GetName()), fmt.Sprint(row.GetLeases()),
-			fmt.Sprintf("%9.2f", row.GetGpuHours()), bar, fmt.Sprintf("%.2f", row.GetCost()), fmt.Sprintf("%.2f", row.GetSaving()),
-		}
-	}
+	rows := [][]string{{"DAY", "USER", "TEAM", "NAME", "LEASES", "GPU-HOURS", "", "IN USE", "MEMORY", "COST", "SAVED"}}
+	total := &fracgpuv1.UsageRow{User: "total"}
+	largest := slices.MaxFunc(report.GetRows(), func(a, b *fracgpuv1.UsageRow) int { return cmp.Compare(a.GetGpuHours(), b.GetGpuHours()) })
 	for _, row := range report.GetRows() {
-		rows = append(rows, cells(row, meter(row.GetGpuHours()/report.GetRows()[0].GetGpuHours(), 16)))
-		total.Leases, total.GpuHours = total.Leases+row.GetLeases(), total.GpuHours+row.GetGpuHours()
-		total.Cost, total.Saving = total.Cost+row.GetCost(), total.Saving+row.GetSaving()
+		rows = append(rows, usageCells(row, meter(row.GetGpuHours()/largest.GetGpuHours(), 16)))
+		total.Leases += row.GetLeases()
+		total.GpuHours += row.GetGpuHours()
+		total.MeasuredGpuHours += row.GetMeasuredGpuHours()
+		total.UsedGpuHours += row.GetUsedGpuHours()
+		total.MemoryGpuHours += row.GetMemoryGpuHours()
+		total.Cost += row.GetCost()
+		total.Saving += row.GetSaving()
 	}
-	rows = append(rows, cells(total, ""))
-	for i := range rows {
-		if !report.GetPriced() {
-			rows[i] = slices.Delete(rows[i], 6, 8)
-		}
+	rows = append(rows, usageCells(total, ""))
+	if !report.GetPriced() {
+		rows = withoutColumns(rows, "COST", "SAVED")
+	}
+	if largest.GetDay() == "" {
+		rows = withoutColumns(rows, "DAY")
 	}
 	out += table("", rows)
 	for _, advice := range report.GetAdvice() {
@@ -129,27 +134,16 @@ func usageTable(report *fracgpuv1.GetUsageResponse) string {
 	return out
 }
 
-func (a *app) historyCommand() *cobra.Command {
-	request := &fracgpuv1.ListHistoryRequest{}
-	command := &cobra.Command{
-		Use: "history [ID]", Aliases: []string{"why"}, Short: "Show past grants, refusals and reclaims, or why one lease ended", Args: cobra.MaximumNArgs(1),
-		RunE: a.action(func(ctx context.Context, args []string) error {
-			request.LeaseId = strings.Join(args, "")
-			history, err := a.client.ListHistory(ctx, request)
-			if err != nil {
-				return err
-			} else if len(history.GetEvents()) == 0 && len(args) > 0 {
-				return fmt.Errorf("the history has no lease %q", args[0])
-			}
-			return a.show(history, func() (lines string) {
-				for _, event := range history.GetEvents() {
-					lines += describeEvent(event) + "\n"
-				}
-				return lines
-			})
-		}),
+func usageCells(row *fracgpuv1.UsageRow, bar string) []string {
+	percent := func(hours float64) string {
+		if row.GetMeasuredGpuHours() == 0 {
+			return "-"
+		}
+		return fmt.Sprintf("%.0f%%", 100*hours/row.GetMeasuredGpuHours())
 	}
-	command.Flags().Var(timeFlag{&request.Since}, "since", "only from then on")
-	command.Flags().Var(positiveFlag{into: &request.Limit}, "limit", "the last `N` entries (default 100)")
-	return command
+	return []string{
+		row.GetDay(), orDash(row.GetUser()), orDash(row.GetTeam()), orDash(row.GetName()), fmt.Sprint(row.GetLeases()),
+		fmt.Sprintf("%9.2f", row.GetGpuHours()), bar, percent(row.GetUsedGpuHours()), percent(row.GetMemoryGpuHours()),
+		fmt.Sprintf("%.2f", row.GetCost()), fmt.Sprintf("%.2f", row.GetSaving()),
+	}
 }

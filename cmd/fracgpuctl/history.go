@@ -1,0 +1,64 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+)
+
+func (a *app) historyCommand() *cobra.Command {
+	request := &fracgpuv1.ListHistoryRequest{}
+	command := &cobra.Command{
+		Use: "history [ID]", Aliases: []string{"why"}, Args: cobra.MaximumNArgs(1),
+		Short: "Show past grants, refusals and reclaims, or why one lease or job has ended or waits",
+		RunE: a.action(func(ctx context.Context, args []string) error {
+			request.LeaseId = strings.Join(args, "")
+			history, err := a.client.ListHistory(ctx, request)
+			if err != nil {
+				return err
+			}
+			if len(args) > 0 {
+				if wait := a.describeWait(ctx, args[0]); wait != nil {
+					history.Events = append(history.Events, wait)
+				}
+				if len(history.GetEvents()) == 0 {
+					return fmt.Errorf("the history has no lease %q", args[0])
+				}
+			}
+			return a.show(history, func() string {
+				if a.output == "csv" {
+					return historyCSV(history.GetEvents())
+				}
+				var lines strings.Builder
+				for _, event := range history.GetEvents() {
+					fmt.Fprintln(&lines, describeEvent(event))
+				}
+				return lines.String()
+			})
+		}, "csv"),
+	}
+	command.Flags().Var(timeFlag{&request.Since}, "since", "only from then on")
+	command.Flags().Var(positiveFlag{into: &request.Limit}, "limit", "the last `N` entries (default 100)")
+	command.Flags().StringVar(&request.User, "user", "", "only this user's")
+	return command
+}
+
+func historyCSV(events []*fracgpuv1.Event) string {
+	rows := [][]string{{"time", "kind", "lease", "task", "user", "reason", "exit_status", "count", "message"}}
+	for _, event := range events {
+		exitStatus := ""
+		if event.ExitStatus != nil {
+			exitStatus = fmt.Sprint(event.GetExitStatus())
+		}
+		rows = append(rows, []string{
+			event.GetTime().AsTime().Local().Format(time.RFC3339), event.GetKind(), event.GetLeaseId(), event.GetTask(), inert(event.GetOwner()),
+			event.GetReason(), exitStatus, fmt.Sprint(max(event.GetCount(), 1)), inert(strings.ReplaceAll(event.GetMessage(), "\n", "; ")),
+		})
+	}
+	return toCSV(rows)
+}

@@ -1,0 +1,173 @@
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/fracgpu/fracgpu/api"
+	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+	"github.com/fracgpu/fracgpu/internal/proc"
+)
+
+const (
+	// NotStarted is the exit status of a task whose command could not be started.
+	NotStarted = 125
+
+	patience   = 7 * 24 * time.Hour // with a daemon that stays away, as after fracgpu has been removed
+	retryPause = 200 * time.Millisecond
+	maxReport  = 1000 // tasks in one message
+)
+
+type supervisor struct {
+	client     *api.Client
+	socket     string
+	job        string
+	folder     Folder
+	submission Submission
+
+	mutex sync.Mutex
+	known map[string]bool // the first lease of each task that has been started, until the daemon has stored its end
+}
+
+type exit struct {
+	lease  string
+	status int
+}
+
+func (s *supervisor) run() error {
+	exits := make(chan exit, maxReport)
+	go s.report(exits)
+	go s.logEvents()
+	for {
+		var response *fracgpuv1.AwaitTasksResponse
+		err := persist(func(ctx context.Context) (err error) {
+			response, err = s.client.AwaitTasks(ctx, &fracgpuv1.AwaitTasksRequest{Job: s.job, KnownLeaseIds: s.knownLeases()})
+			return err
+		})
+		if err != nil || response.GetDone() {
+			return err
+		}
+		for _, start := range response.GetStarts() {
+			first := start.GetLeaseIds()[0]
+			s.mutex.Lock()
+			s.known[first] = true
+			s.mutex.Unlock()
+			go func() { exits <- exit{lease: first, status: s.runTask(start)} }()
+		}
+	}
+}
+
+func (s *supervisor) knownLeases() []string {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return slices.Collect(maps.Keys(s.known))
+}
+
+// persist repeats a call while the daemon is away or cannot store it.
+func persist(call func(context.Context) error) error {
+	for deadline := time.Now().Add(patience); ; time.Sleep(retryPause) {
+		if err := call(context.Background()); err == nil || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
+// report tells the daemon of exits. Those that come while it does so go together in the next call.
+func (s *supervisor) report(exits <-chan exit) {
+	for first := range exits {
+		statuses := map[string]int32{first.lease: int32(first.status)}
+		for range len(exits) {
+			next := <-exits
+			statuses[next.lease] = int32(next.status)
+		}
+		_ = persist(func(ctx context.Context) error {
+			_, err := s.client.FinishTasks(ctx, &fracgpuv1.FinishTasksRequest{Job: s.job, ExitStatuses: statuses})
+			return err
+		})
+		s.mutex.Lock()
+		for lease := range statuses {
+			delete(s.known, lease)
+		}
+		s.mutex.Unlock()
+	}
+}
+
+func (s *supervisor) openLogOf(task string) (*os.File, error) {
+	_, number, _ := strings.Cut(task, ".")
+	index, _ := strconv.Atoi(number)
+	return openLog(s.folder.Log(index))
+}
+
+// runTask runs one copy of the command on each lease, and returns the status of the first that failed.
+func (s *supervisor) runTask(start *fracgpuv1.TaskStart) int {
+	log, err := s.openLogOf(start.GetId())
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "task %s is not started: %v\n", start.GetId(), err)
+		return NotStarted
+	}
+	defer log.Close()
+	leases := start.GetLeaseIds()
+	statuses := make([]int, len(leases))
+	var copies sync.WaitGroup
+	for replica := range leases {
+		copies.Go(func() { statuses[replica] = s.runCopy(leases, replica, log) })
+	}
+	copies.Wait()
+	return cmp.Or(statuses...)
+}
+
+func (s *supervisor) runCopy(leases []string, replica int, log *os.File) int {
+	command := &exec.Cmd{
+		Path:        "/proc/self/exe", // this very program, even after an upgrade has replaced its file
+		Args:        slices.Concat([]string{"fracgpuctl", StartCommand, "--socket", s.socket, leases[replica], "--"}, s.submission.Argv),
+		Dir:         s.submission.Dir,
+		Env:         slices.Clone(s.submission.Env),
+		Stdout:      log,
+		Stderr:      log,
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true}, // a script's `kill 0` must not reach the other tasks
+	}
+	if len(leases) > 1 {
+		command.Env = append(command.Env, "FRACGPU_REPLICA="+strconv.Itoa(replica), "FRACGPU_REPLICAS="+strconv.Itoa(len(leases)))
+	}
+	if err := command.Run(); command.ProcessState == nil {
+		fmt.Fprintf(log, "fracgpuctl: cannot start the command in %s: %v\n", command.Dir, err)
+		return NotStarted
+	}
+	return proc.ExitStatus(command.ProcessState.Sys().(syscall.WaitStatus))
+}
+
+// routineEvents say nothing that `jobs` does not.
+var routineEvents = []string{"submitted", "granted", "refused", "cancelled", "ending", "ended", "task_ended"}
+
+// logEvents puts what the daemon has to say to a task into its log, where `run` would use the terminal.
+func (s *supervisor) logEvents() {
+	for ; ; time.Sleep(retryPause) {
+		stream, err := s.client.WatchEvents(context.Background(), &fracgpuv1.WatchEventsRequest{LeaseId: s.job}, grpc.WaitForReady(true))
+		for err == nil {
+			var received *fracgpuv1.WatchEventsResponse
+			received, err = stream.Recv()
+			if event := received.GetEvent(); err == nil && !slices.Contains(routineEvents, event.GetKind()) {
+				s.logEvent(event)
+			}
+		}
+	}
+}
+
+func (s *supervisor) logEvent(event *fracgpuv1.Event) {
+	if log, err := s.openLogOf(event.GetTask()); err == nil {
+		fmt.Fprintf(log, "fracgpuctl: lease %s: %s\n", event.GetLeaseId(), event.GetMessage())
+		log.Close()
+	}
+}
