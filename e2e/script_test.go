@@ -47,6 +47,7 @@ uid=${1%%:*} groups=--clear-groups
 case $1 in *:*) groups=--groups=${1#*:};; esac
 shift
 cd /
+export XDG_STATE_HOME=$FRACGPU_ROOT/home/$uid
 exec setpriv --reuid "$uid" --regid "$uid" "$groups" "$@"
 `
 
@@ -117,7 +118,7 @@ var scriptCommands = map[string]func(*testscript.TestScript, bool, []string){
 	},
 }
 
-var hostVariables = []string{"PATH", "LD_LIBRARY_PATH", "FRACGPU_ROOT", "FRACGPU_SOCKET", "FRACGPU_METRICS_LISTEN", "FRACGPU_HANDS_OFF", "SSL_CERT_FILE", "GORACE"}
+var hostVariables = []string{"PATH", "LD_LIBRARY_PATH", "FRACGPU_ROOT", "FRACGPU_SOCKET", "FRACGPU_METRICS_LISTEN", "FRACGPU_HANDS_OFF", "SSL_CERT_FILE", "GORACE", "XDG_STATE_HOME"}
 
 func scriptEnv(ts *testscript.TestScript) []string {
 	var env []string
@@ -137,6 +138,9 @@ func scriptHost(ts *testscript.TestScript, _ bool, args []string) {
 			ts.Setenv(name, value)
 		}
 	}
+	ts.Setenv("XDG_STATE_HOME", h.getenv("FRACGPU_ROOT")+"/home")
+	ts.Check(os.Mkdir(ts.Getenv("XDG_STATE_HOME"), 0o755))
+	ts.Check(os.Chmod(ts.Getenv("XDG_STATE_HOME"), 0o777))
 	ts.Setenv("CONFIG", h.getenv("FRACGPU_ROOT")+"/etc/fracgpu/config.yaml")
 	ts.Setenv("LOG", h.getenv("FRACGPU_ROOT")+"/var/log/fracgpud.log")
 	ts.Check(os.WriteFile(h.getenv("FRACGPU_ROOT")+"/usr/bin/as", []byte(asScript), 0o755))

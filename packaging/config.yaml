@@ -43,8 +43,10 @@
 #  max_ttl: 168h
 #  expiry_warning: 5m
 #  grace_period: 10s      # between SIGTERM and SIGKILL
-#  unleased: allow        # or end: what becomes of a GPU process with no lease
+#  unleased: allow        # or warn, or end: what becomes of a GPU process with no lease
 #  checkpoint_signal: SIGTERM   # this and the rest: see policy.md
+#  default_class: batch
+#  max_run_time: ""       # no limit
 #  max_fraction: 0.875
 #  senior_after: 1h
 #  history_retention: 400d

@@ -39,7 +39,7 @@ ln -sf ../guest.service "$wanted/"
 rm -f "$wanted/docker.service" "$wanted/containerd.service" "$root"/etc/systemd/system/*.wants/podman* # slow to start, and only one stage needs them
 ln -sf /dev/null "$root/etc/systemd/system/serial-getty@ttyS0.service"
 
-for stage in ${STAGES:-service rebooted sandbox containers vgpu cgroup-v1}; do
+for stage in ${STAGES:-service rebooted jobs sandbox containers vgpu cgroup-v1}; do
 	if [ "$stage" != rebooted ]; then
 		rm -f "$work/disk"
 		mkfs.ext4 -q -d "$root" "$work/disk" 3G
