@@ -3,9 +3,11 @@ package family
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
+	"syscall"
 
 	"github.com/fracgpu/fracgpu/agent/internal/lease"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
@@ -129,6 +131,10 @@ func (f *family) find(binding lease.Binding, s scan) map[proc.ID]int {
 		}
 	}
 	if len(members) > 0 || binding.Holder.PID == 0 {
+		return members
+	}
+	// A task leads a process group. With that and its cgroup both empty, a search of all processes is not worth its cost.
+	if binding.IsTask && binding.Holder.Cgroup != "" && errors.Is(syscall.Kill(-binding.Holder.PID, 0), syscall.ESRCH) {
 		return members
 	}
 	// Before the lease is ended: an orphan that was born between two scans still has the lease's key.

@@ -20,6 +20,8 @@ type Binding struct {
 	Entered []proc.ID
 	Orphans []proc.ID
 
+	IsTask bool
+
 	// IsJob says that Lease is the id of a job, and Holder its supervisor. That is never in the family of the lease that it was started in.
 	IsJob bool
 }
@@ -41,7 +43,7 @@ type Member struct {
 
 // Binding returns what it takes to find the lease's family.
 func (l *Lease) Binding() Binding {
-	return Binding{Lease: l.ID, Key: l.Key, Holder: l.Holder, Entered: l.Entered, Orphans: l.Orphans}
+	return Binding{Lease: l.ID, Key: l.Key, Holder: l.Holder, Entered: l.Entered, Orphans: l.Orphans, IsTask: l.Task != ""}
 }
 
 // Adopt counts a process that has just attached or entered as a member, before any scan has found it.

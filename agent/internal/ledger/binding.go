@@ -86,34 +86,21 @@ func (l *Ledger) MayAttach(attach Attach) (LeaseView, *refusal.Error) {
 	return l.viewOf(e), refused
 }
 
-func (attach Attach) change(l *Ledger, held *record.Lease) {
-	process := attach.Caller.Process
-	switch {
-	case held.HasAttached(process):
-	case attach.Enter:
-		held.Holder = record.Holder{ID: held.Holder.ID, Boot: l.boot, Attached: true, Cgroup: attach.Cgroup}
-		held.Entered = append(slices.Clip(held.Entered), process)
-	default:
-		held.Holder = record.Holder{ID: process, Boot: l.boot, Attached: true, Cgroup: attach.Cgroup}
-	}
-}
-
-func (attach Attach) propose(l *Ledger) record.Changes {
-	if view, refused := l.MayAttach(attach); refused != nil || view.HasAttached(attach.Caller.Process) {
-		return record.Changes{}
-	}
-	return proposeLease(l.byID[attach.ID], func(changed *record.Lease) { attach.change(l, changed) })
-}
-
 func (attach Attach) apply(l *Ledger) {
 	if _, refused := l.MayAttach(attach); refused != nil {
 		l.refuse(attach.Ticket, refused)
 		return
 	}
 	e := l.byID[attach.ID]
-	if !e.HasAttached(attach.Caller.Process) {
-		attach.change(l, &e.Lease.Lease)
-		e.Adopt(attach.Caller.Process)
+	switch process := attach.Caller.Process; {
+	case e.HasAttached(process):
+	case attach.Enter:
+		e.Holder = record.Holder{ID: e.Holder.ID, Boot: l.boot, Attached: true, Cgroup: attach.Cgroup}
+		e.Entered = append(slices.Clip(e.Entered), process)
+		e.Adopt(process)
+	default:
+		e.Holder = record.Holder{ID: process, Boot: l.boot, Attached: true, Cgroup: attach.Cgroup}
+		e.Adopt(process)
 	}
 	e.attaching = append(e.attaching, attach.Ticket)
 }
@@ -124,7 +111,7 @@ func (l *Ledger) answerAttach(e *entry) {
 	}
 	for _, ticket := range e.attaching {
 		if e.IsLive() {
-			l.reply(ticket, l.viewOf(e))
+			l.replyOnceStored(ticket, l.viewOf(e))
 		} else {
 			l.refuse(ticket, e.refuseAsEnding())
 		}

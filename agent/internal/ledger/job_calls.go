@@ -218,11 +218,6 @@ func (l *Ledger) supervisedBy(caller policy.Caller, id string) *jobEntry {
 	return nil
 }
 
-func (exits Exits) propose(l *Ledger) record.Changes {
-	_, edit := exits.decide(l)
-	return edit.Changes()
-}
-
 func (exits Exits) apply(l *Ledger) {
 	j, edit := exits.decide(l)
 	for _, task := range edit.Tasks {
@@ -230,5 +225,5 @@ func (exits Exits) apply(l *Ledger) {
 		l.emitExit(j, task, exits.Statuses[task.Leases[0]])
 		l.endLeasesOf(task, record.Finished, finishedDetail)
 	}
-	l.reply(exits.Ticket)
+	l.replyOnceStored(exits.Ticket)
 }

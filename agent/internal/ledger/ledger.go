@@ -60,6 +60,11 @@ type Ledger struct {
 	spending      policy.Spending // nil while no budget needs it
 	budgetsWarned map[string]time.Time
 
+	// What has been reconciled since the last Collect.
+	allTouched     bool
+	touchedCards   []*card.Card
+	touchedEntries []*entry
+
 	now time.Time
 	seq uint64
 	out Outcome

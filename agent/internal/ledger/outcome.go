@@ -3,7 +3,6 @@ package ledger
 import (
 	"reflect"
 
-	"github.com/fracgpu/fracgpu/agent/internal/card"
 	"github.com/fracgpu/fracgpu/agent/internal/lease"
 	"github.com/fracgpu/fracgpu/agent/internal/order"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
@@ -53,10 +52,18 @@ type Reply struct {
 	Ticket  Ticket
 	Leases  []LeaseView
 	Refusal *refusal.Error
+
+	// NeedsDisk says that it must become a refusal if the changes cannot be stored. Its caller then asks again.
+	NeedsDisk bool
 }
 
 func (l *Ledger) reply(ticket Ticket, leases ...LeaseView) {
 	l.out.Replies = append(l.out.Replies, Reply{Ticket: ticket, Leases: leases})
+}
+
+// replyOnceStored is for a call that can be repeated. Many of those share one write, where each Change needs its own.
+func (l *Ledger) replyOnceStored(ticket Ticket, leases ...LeaseView) {
+	l.out.Replies = append(l.out.Replies, Reply{Ticket: ticket, Leases: leases, NeedsDisk: true})
 }
 
 func (l *Ledger) refuse(ticket Ticket, refused *refusal.Error) {
@@ -91,20 +98,29 @@ func (e *entry) event(kind record.EventKind, message string) record.Event {
 	return record.Event{Kind: kind, Lease: e.ID, Task: e.Task, Owner: e.Owner, Message: message}
 }
 
-// collectChanges has every record stored that differs from its stored copy. No code need say what it has changed.
-func (l *Ledger) collectChanges(cards []*card.Card, entries []*entry) {
-	for _, e := range entries {
+// Collect returns the records that differ from their stored copies, so no code need say what it has changed.
+// It must be added to the outcomes of the inputs since the last call before those are stored.
+func (l *Ledger) Collect() Outcome {
+	l.out = Outcome{}
+	if l.allTouched {
+		l.touchedCards, l.touchedEntries = l.cards, l.entries
+	}
+	for _, e := range l.touchedEntries {
 		if e.IsGranted() {
 			l.storeIfChanged(e)
 			l.publishIfReady(e)
 		}
 	}
-	for _, c := range cards {
+	for _, c := range l.touchedCards {
 		if !reflect.DeepEqual(c.Card, l.storedCards[c.UUID]) {
 			l.storedCards[c.UUID] = c.Clone()
 			l.out.Changes.PutCard(l.storedCards[c.UUID])
 		}
 	}
+	l.allTouched = false
+	l.touchedCards = nil
+	l.touchedEntries = nil
+	return l.out
 }
 
 func (l *Ledger) storeIfChanged(e *entry) {

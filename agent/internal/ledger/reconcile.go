@@ -29,7 +29,7 @@ func (l *Ledger) TickInterval() time.Duration {
 	return time.Second
 }
 
-// Apply takes one input, and returns what the caller must do about it.
+// Apply takes one input, and returns what the caller must do about it. See Collect.
 func (l *Ledger) Apply(now time.Time, input Input) Outcome {
 	l.now = now
 	l.seq++
@@ -59,7 +59,7 @@ func (l *Ledger) reconcile() {
 	for _, c := range l.cards {
 		l.orderNextStep(c)
 	}
-	l.collectChanges(l.cards, l.entries)
+	l.allTouched = true
 }
 
 // reconcileCard does that for one card and its leases, or for the host if room has changed.
@@ -71,7 +71,8 @@ func (l *Ledger) reconcileCard(c *card.Card, entries []*entry) {
 		return
 	}
 	l.orderNextStep(c)
-	l.collectChanges(cards, entries)
+	l.touchedCards = append(l.touchedCards, c)
+	l.touchedEntries = append(l.touchedEntries, entries...)
 }
 
 // advance moves those cards and leases on, and grants the requests among them that are ready.

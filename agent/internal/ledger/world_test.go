@@ -129,6 +129,7 @@ func (w *world) card(uuid string) *fakeCard {
 
 func (w *world) apply(input Input) {
 	outcome := w.ledger.Apply(w.now, input)
+	outcome.Add(w.ledger.Collect())
 	save(w.leaseDisk, outcome.Changes.Leases)
 	save(w.waiterDisk, outcome.Changes.Waiters)
 	save(w.jobDisk, outcome.Changes.Jobs)

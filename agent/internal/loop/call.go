@@ -86,6 +86,7 @@ func (l *Loop) applyCall(ticket ledger.Ticket, input ledger.Input) {
 		return
 	}
 	now := l.now()
+	l.pending.Add(l.ledger.Collect())
 	if proposal := l.ledger.Propose(now, change); !proposal.Empty() {
 		// What was decided earlier goes with it, as it must not be written after it.
 		var all record.Changes

@@ -16,6 +16,7 @@ import (
 
 // flush stores what was decided, and only then acts on it. Changes that the disk refuses are tried again with the next ones.
 func (l *Loop) flush() {
+	l.pending.Add(l.ledger.Collect())
 	outcome := l.pending
 	l.pending = ledger.Outcome{}
 	l.config.Store(l.ledger.Config())
@@ -35,6 +36,9 @@ func (l *Loop) flush() {
 	publishErrs := l.updateSpecs(outcome.Published, outcome.Withdrawn)
 	revoked := l.revokeFailed(outcome.Granted, commitErr, publishErrs)
 	for _, reply := range outcome.Replies {
+		if reply.NeedsDisk && commitErr != nil {
+			reply = ledger.Reply{Ticket: reply.Ticket, Refusal: refusal.CannotStore(commitErr)}
+		}
 		l.answer(l.withoutRevoked(reply, revoked))
 	}
 	l.reads = slices.DeleteFunc(l.reads, func(read func() bool) bool { return read() })

@@ -99,7 +99,13 @@ func (h Host) ownRoom(w *Waiter) place.Cards {
 	begun := slices.DeleteFunc(slices.Clone(h.Bookings), func(other Booking) bool {
 		return other.ID == w.ID || other.Draft.Starts.After(w.Draft.Starts) || other.endsBy(w.Draft.Starts, h.Now)
 	})
-	return h.Cards.Within(w.Room).Respecting(roomOf(begun))
+	// Slices are its own, and only the memory of a card is shared with other bookings.
+	var shared []record.Room
+	for _, other := range begun {
+		shared = append(shared, other.Room...)
+	}
+	shared = slices.DeleteFunc(shared, func(room record.Room) bool { return room.Slices != 0 })
+	return h.Cards.Within(w.Room).Respecting(place.Booked(shared))
 }
 
 // CanKeep reports whether a booking's room will still hold it.
@@ -143,8 +149,12 @@ func (p *Pass) decideOnDueBooking(w *Waiter) Verdict {
 			return Verdict{Kind: Fits, Plan: plan}
 		}
 	}
-	cards := p.host.keeping(func(lease *Lease) bool { return !lease.hasExpiredBy(start, p.host.Now) }).ownRoom(w)
-	makesRoom := func(gone []*Lease) bool { return withoutLeases(cards, gone).Fit(w.Placement) }
+	inTime := p.host.keeping(func(lease *Lease) bool { return !lease.hasExpiredBy(start, p.host.Now) })
+	makesRoom := func(gone []*Lease) bool {
+		cleared := inTime
+		cleared.Cards = withoutLeases(inTime.Cards, gone)
+		return cleared.ownRoom(w).Fit(w.Placement)
+	}
 	yielding := evictionOrder{mayGo: func(lease *Lease) bool { return lease.Granted && lease.yieldsBy(start) }, compare: p.byLostWork}
 	if victims := p.cheapestVictims(p.inOrder(p.host.Cards.Within(w.Room), yielding), makesRoom); len(victims) > 0 {
 		return Verdict{Kind: Preempt, Plan: preempting(victims, "its room is booked by "+w.Draft.Owner.Name)}
