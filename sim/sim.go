@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -34,7 +35,7 @@ func Main(argv []string) int {
 		Use: "fracgpu-sim", Short: "Simulated GPU hosts, on which the real fracgpud works",
 		Version: version.Version, SilenceUsage: true, SilenceErrors: true,
 	}
-	root.AddCommand(hostCommand(&status), workCommand(), stateCommand(), injectCommand())
+	root.AddCommand(hostCommand(&status), workCommand(), stateCommand(), injectCommand(), cudaCallCommand())
 	root.SetArgs(argv[1:])
 	// The host's stand-in programs are links to this one.
 	name, run := filepath.Base(argv[0]), root.Execute
@@ -164,4 +165,21 @@ func injectCommand() *cobra.Command {
 	command.Flags().IntVar(&injection.GPU, "gpu", -1, "only the card of this index")
 	command.Flags().Lookup("gpu").DefValue = "0" // so that the help shows no -1
 	return command
+}
+
+// cudaCallCommand is how the stand-in libcuda reaches the host.
+func cudaCallCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "cuda-call NAME PID TIMEOUT", Hidden: true, Args: cobra.ExactArgs(3),
+		RunE: func(_ *cobra.Command, args []string) error {
+			pid, pidErr := strconv.Atoi(args[1])
+			timeout, timeoutErr := time.ParseDuration(args[2])
+			if err := errors.Join(pidErr, timeoutErr); err != nil {
+				return err
+			}
+			response, err := control.Ask(control.Request{CUDA: &control.CUDACall{Name: args[0], PID: pid, Timeout: timeout}})
+			fmt.Print(response.Output)
+			return err
+		},
+	}
 }

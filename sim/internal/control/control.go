@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/fracgpu/fracgpu/internal/proc"
 	"github.com/fracgpu/fracgpu/sim/internal/machine"
@@ -26,6 +27,7 @@ type Request struct {
 	Visible *Visible   `json:",omitempty"`
 	StandIn []string   `json:",omitempty"` // the command line of a program that the host answers for
 	Open    *Open      `json:",omitempty"`
+	CUDA    *CUDACall  `json:",omitempty"`
 }
 
 // Injection is a fault, or a change that someone other than fracgpud makes.
@@ -56,6 +58,13 @@ type Open struct {
 	ForParent            bool // the context is the caller's parent's
 }
 
+// CUDACall is a call of CUDA's checkpoint API.
+type CUDACall struct {
+	Name    string // such as Lock, for cuCheckpointProcessLock
+	PID     int
+	Timeout time.Duration
+}
+
 // Device is one visible device.
 type Device struct {
 	UUID          string
@@ -69,6 +78,7 @@ type Response struct {
 	Error   string         `json:",omitempty"`
 	State   *machine.State `json:",omitempty"`
 	Output  string         `json:",omitempty"`
+	Locked  *bool          `json:",omitempty"` // comes unasked, to a program whose work is locked or unlocked
 	Hang    bool           `json:",omitempty"`
 	Devices []Device       `json:",omitempty"`
 }

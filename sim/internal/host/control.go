@@ -2,6 +2,7 @@ package host
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"os"
 
@@ -24,6 +25,7 @@ func (h *host) serveControl(listener net.Listener) {
 type visitor struct {
 	process  proc.Info
 	root     bool
+	conn     *control.Conn
 	contexts []*machine.Context
 }
 
@@ -40,9 +42,12 @@ func (h *host) converse(raw net.Conn) {
 		defer h.Unlock()
 		for _, context := range v.contexts {
 			context.Close()
+			delete(h.CUDAClients, context.Process)
 		}
 	}()
-	for conn := control.Wrap(raw); ; {
+	conn := control.Wrap(raw)
+	v.conn = conn
+	for {
 		var request control.Request
 		if conn.Receive(&request) != nil {
 			return
@@ -63,6 +68,10 @@ func (h *host) answer(v *visitor, request control.Request) (response control.Res
 			return response, errors.New("only the user who started the host may inject faults")
 		}
 		return response, h.inject(*request.Inject)
+	}
+	if request.CUDA != nil {
+		result, state := h.callCUDA(v, *request.CUDA)
+		return control.Response{Output: fmt.Sprintln(result, state)}, nil
 	}
 	h.Lock()
 	defer h.Unlock()
@@ -101,5 +110,6 @@ func (h *host) open(v *visitor, request control.Open) error {
 		return err
 	}
 	v.contexts = append(v.contexts, context)
+	h.CUDAClients[owner.ID] = &machine.Client{Context: context, OnLock: func(locked bool) { _ = v.conn.Send(control.Response{Locked: &locked}) }}
 	return nil
 }

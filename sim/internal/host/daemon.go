@@ -14,6 +14,7 @@ import (
 	"github.com/fracgpu/fracgpu/api"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
 	"github.com/fracgpu/fracgpu/internal/hostpath"
+	"github.com/fracgpu/fracgpu/sim/internal/machine"
 )
 
 const (
@@ -73,6 +74,11 @@ func (h *host) restartDaemon() error {
 func (h *host) reboot() error {
 	wasRunning := h.killDaemon()
 	h.Lock()
+	for process, client := range h.CUDAClients {
+		if client.State == machine.Checkpointed {
+			_ = process.Signal(syscall.SIGKILL)
+		}
+	}
 	for _, card := range h.Cards {
 		for _, context := range card.Contexts {
 			if !context.MPSServer {

@@ -38,7 +38,7 @@ const nvmlLibrary, cudaLibrary = "libnvidia-ml.so", "libcuda.so"
 func (h *host) provideDriver() error {
 	err := errors.Join(
 		shim.Compile(h.Path("sim/"+nvmlLibrary), h.Path(nvmlSocket), h.driverOnOffer().branch),
-		shim.CompileCUDA(h.Path("sim/"+cudaLibrary), h.Path(programDir+"/fracgpu-sim")))
+		shim.CompileCUDA(h.Path("sim/"+cudaLibrary), h.Path(programDir+"/fracgpu-sim"), h.driverOnOffer().branch))
 	if err != nil {
 		return err
 	}

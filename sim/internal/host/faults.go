@@ -83,7 +83,7 @@ func faults() []fault {
 			onHost: func(h *host, _ []string) error { return h.reboot() }},
 		{usage: "kill-daemon", help: "kill -9 the daemon from --daemon", onHost: func(h *host, _ []string) error { h.killDaemon(); return nil }},
 		{usage: "restart-daemon", help: "the same, and start a new one", onHost: func(h *host, _ []string) error { return h.restartDaemon() }},
-	}, systemFaults()...)
+	}, append(checkpointFaults(), systemFaults()...)...)
 }
 
 // FaultHelp lists the faults.

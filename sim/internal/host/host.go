@@ -43,6 +43,7 @@ const (
 
 type host struct {
 	*machine.Machine
+	cuda cudaFaults
 	system
 	nextKernel string
 	bucket     *bucket.Bucket
@@ -74,7 +75,7 @@ func Run(options Options, command []string) (int, error) {
 		return 0, err
 	}
 	defer os.RemoveAll(root)
-	h := &host{options: options}
+	h := &host{options: options, cuda: cudaFaults{failures: map[string]machine.CUDAResult{}, hanging: map[string]bool{}}}
 	if h.Machine, err = machine.New(root, options.Cgroups, options.Cards); err != nil {
 		return 0, err
 	}

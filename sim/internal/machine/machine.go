@@ -47,6 +47,8 @@ type Machine struct {
 	Calls                    map[string]int
 	Objects                  map[uint64]*Object
 	Clients                  map[int]int // by pid: how many times it has initialised NVML and not shut it down
+	CUDAClients              map[proc.ID]*Client
+	FreeMemoryMiB            int // of the host; 0 means nearly all
 	Cgroups                  Cgroups
 	UVMLoaded, DRMLoaded     bool // the kernel modules nvidia_uvm and nvidia_drm
 	serial                   uint32
@@ -91,7 +93,7 @@ type Faults struct {
 
 // New returns a booted host, without a driver, whose files lie under root.
 func New(root string, cgroups Cgroups, models []*spec.Card) (*Machine, error) {
-	m := &Machine{Root: root, Cgroups: cgroups, Calls: map[string]int{}, Objects: map[uint64]*Object{}, Clients: map[int]int{}}
+	m := &Machine{Root: root, Cgroups: cgroups, Calls: map[string]int{}, Objects: map[uint64]*Object{}, Clients: map[int]int{}, CUDAClients: map[proc.ID]*Client{}}
 	for i, model := range models {
 		m.Plug(model).NUMANode = 2 * i / max(len(models), 2)
 	}

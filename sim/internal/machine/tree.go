@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -43,7 +44,7 @@ func (m *Machine) WriteTree() error {
 			hostMemoryMiB = card.MemoryMiB
 		}
 	}
-	errs = append(errs, m.Write("proc/meminfo", fmt.Sprintf("MemTotal: %d kB\n", hostMemoryMiB<<10), 0o444))
+	errs = append(errs, m.Write("proc/meminfo", meminfo(hostMemoryMiB, cmp.Or(m.FreeMemoryMiB, hostMemoryMiB-4096)), 0o444))
 	return errors.Join(append(errs, m.writeDriver())...)
 }
 
@@ -171,4 +172,8 @@ func (d Device) Nodes() []string {
 		nodes = append(nodes, m.Path(d.Compute.Instance.capability().node()), m.Path(d.Compute.capability().node()))
 	}
 	return nodes
+}
+
+func meminfo(totalMiB, freeMiB int) string {
+	return fmt.Sprintf("MemTotal: %d kB\nMemAvailable: %d kB\n", totalMiB<<10, freeMiB<<10)
 }

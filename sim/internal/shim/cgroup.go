@@ -35,6 +35,13 @@ func setMemoryLimits(c *call) machine.Code {
 	} else if limits.soft > limits.hard || limits.hard > mebibytes(c.card.MemoryMiB) {
 		return machine.InvalidArgument
 	}
+	// The driver refuses a limit below present use, and the first kernels with dmem drop it without a word.
+	if limits.hard < mebibytes(c.card.CgroupUseMiB(cgroup)) {
+		if c.Cgroups == machine.CgroupsDmem {
+			return machine.Success
+		}
+		return machine.InvalidArgument
+	}
 	if c.card.CgroupLimits == nil {
 		c.card.CgroupLimits = map[string]machine.CgroupLimit{}
 	}

@@ -42,8 +42,8 @@ func Compile(output, socket string, branch int) error {
 }
 
 // CompileCUDA builds the stand-in libcuda.so.1, which gets its memory through the simulator at that path.
-func CompileCUDA(output, simulator string) error {
-	return compile(output, "libcuda.so.1", fmt.Sprintf("#define SIMULATOR %q\n%s", simulator, cuda))
+func CompileCUDA(output, simulator string, branch int) error {
+	return compile(output, "libcuda.so.1", fmt.Sprintf("#define SIMULATOR %q\n#define BRANCH %d\n%s", simulator, branch, cuda))
 }
 
 func compile(output, soname, source string) error {

@@ -66,9 +66,6 @@ func Run(job Job) error {
 		return err
 	}
 	fmt.Printf("pid %d holds %d MiB on %s\n", os.Getpid(), job.MemoryMiB, open.Device)
-	if job.Busy > 0 {
-		go launchKernels()
-	}
 	err = hold(job, conns...)
 	if err != nil && job.Stubborn {
 		return errors.Join(err, hold(job))
@@ -110,29 +107,56 @@ func visible(host *control.Conn) ([]control.Device, error) {
 	return devices, nil
 }
 
-// hold waits out the job, unless one of the connections reports a failure first.
+// hold waits out the job, unless one of the connections reports a failure first. The time in which it is locked does not count.
 func hold(job Job, conns ...*control.Conn) error {
-	failed := make(chan error, len(conns))
+	news := make(chan control.Response, len(conns))
 	for _, conn := range conns {
-		go func() {
-			failure := control.Response{Error: "the driver has gone"}
-			_ = conn.Receive(&failure)
-			failed <- errors.New(failure.Error)
-		}()
+		go listen(conn, news)
 	}
-	select {
-	case <-time.After(cmp.Or(job.Duration, math.MaxInt64)):
-		return nil
-	case err := <-failed:
-		return err
+	var kernels <-chan time.Time
+	if job.Busy > 0 {
+		kernels = time.Tick(200 * time.Millisecond)
+	}
+	left := cmp.Or(job.Duration, math.MaxInt64)
+	for locked := false; ; {
+		began := time.Now()
+		done, launch := time.After(left), kernels
+		if locked {
+			done, launch = nil, nil
+		}
+		wasLocked := locked
+		select {
+		case <-done:
+			return nil
+		case <-launch:
+			launchKernels()
+		case said := <-news:
+			if said.Locked == nil {
+				return errors.New(said.Error)
+			}
+			locked = *said.Locked
+		}
+		if !wasLocked {
+			left -= time.Since(began)
+		}
 	}
 }
 
-// launchKernels uses a few percent of a core. A real program that keeps a GPU busy uses at least that, and mostly a whole core.
-func launchKernels() {
+func listen(conn *control.Conn, news chan<- control.Response) {
 	for {
-		for began := time.Now(); time.Since(began) < 10*time.Millisecond; {
+		var said control.Response
+		if conn.Receive(&said) != nil {
+			said.Error = "the driver has gone"
 		}
-		time.Sleep(190 * time.Millisecond)
+		news <- said
+		if said.Locked == nil {
+			return
+		}
+	}
+}
+
+// launchKernels comes to a few percent of a core. A real program that keeps a GPU busy uses at least that, and mostly a whole core.
+func launchKernels() {
+	for began := time.Now(); time.Since(began) < 10*time.Millisecond; {
 	}
 }
