@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/fracgpu/fracgpu/agent/internal/checkpoint"
 	"github.com/fracgpu/fracgpu/agent/internal/config"
 	"github.com/fracgpu/fracgpu/driver"
 	"github.com/fracgpu/fracgpu/internal/hostpath"
@@ -38,6 +39,9 @@ func (o options) source() *config.Source {
 
 // Main runs fracgpud with those arguments, and returns its exit status.
 func Main(args []string) int {
+	if status, isHelper := checkpoint.Main(args); isHelper {
+		return status
+	}
 	if len(args) > 0 && args[0] == driver.SuperviseArg {
 		return driver.Supervise(args[1:])
 	}

@@ -74,6 +74,12 @@ func (d *Device) memory() (gonvml.Memory_v2, gonvml.Return) {
 	return gonvml.Memory_v2{Total: memory.Total, Free: memory.Free, Used: memory.Used}, result
 }
 
+// FreeMiB returns how much of the card's memory is free now.
+func (d *Device) FreeMiB() (int, error) {
+	memory, result := d.memory()
+	return toMiB(memory.Free), check("reading the free memory", result)
+}
+
 // Minor returns the N of /dev/nvidiaN. A change of MIG mode can renumber it.
 func (d *Device) Minor() (int, error) {
 	minor, result := d.handle.GetMinorNumber()

@@ -23,13 +23,13 @@ func (d *Device) SetExclusive(on bool) error {
 
 // LimitCgroup caps what all processes of a cgroup hold on the card together, and reads the cap back.
 //
-// With guarantee, the driver does not evict that memory for others. A guarantee has to be taken back before the cgroup is removed.
-func (d *Device) LimitCgroup(cgroup string, memoryMiB int, guarantee bool) error {
+// The driver does not evict the guaranteed part of that for others. A guarantee has to be taken back before the cgroup is removed.
+func (d *Device) LimitCgroup(cgroup string, guaranteedMiB, memoryMiB int) error {
 	if !d.library.has("nvmlDeviceSetMemoryLimits_v1") || !d.library.has("nvmlDeviceGetMemoryLimits_v1") {
 		return ErrNotSupported
 	}
 	hard := uint64(memoryMiB) << 20
-	guaranteed := guarantee && d.handle.SetMemoryLimits_v1(cgroup, hard, hard) == gonvml.SUCCESS
+	guaranteed := guaranteedMiB > 0 && d.handle.SetMemoryLimits_v1(cgroup, uint64(guaranteedMiB)<<20, hard) == gonvml.SUCCESS
 	if !guaranteed {
 		if err := check("limiting the cgroup's memory", d.handle.SetMemoryLimits_v1(cgroup, 0, hard)); err != nil {
 			return err
@@ -41,7 +41,7 @@ func (d *Device) LimitCgroup(cgroup string, memoryMiB int, guarantee bool) error
 	}
 	// The driver may round to its page size.
 	const pageBytes = 2 << 20
-	if limits.HardLimit == 0 || limits.HardLimit > hard+pageBytes {
+	if limits.HardLimit+pageBytes < hard || limits.HardLimit > hard+pageBytes {
 		return fmt.Errorf("the driver did not keep the cgroup's limit of %d MiB", memoryMiB)
 	}
 	return nil

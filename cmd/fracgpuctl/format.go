@@ -124,6 +124,9 @@ func describeDevices(lease *fracgpuv1.Lease) string {
 		fmt.Fprintf(&out, "  GPU %d (%s): %s, %s held by %s\n", device.GetGpu(), device.GetModel(),
 			kindOf(device),
 			size(device.GetMemoryMib()), device.GetLimitEnforcedBy())
+		if device.GetBurstMib() > 0 {
+			fmt.Fprintf(&out, "    up to %s while no other lease has that memory\n", size(device.GetBurstMib()))
+		}
 		if device.GetUuid() != "" {
 			fmt.Fprintf(&out, "    %s\n", device.GetUuid())
 		}

@@ -57,6 +57,7 @@ func (a *app) leaseCommand() *cobra.Command {
 	}
 	a.requestFlags(command, request)
 	command.Flags().Var(startFlag{&request.StartsAt}, "at", `book it for then, such as "tomorrow 09:00" or "in 2h"`)
+	command.Flags().BoolVar(&request.Movable, "movable", false, "let it be given other devices while it has no process, to make room")
 	command.Flags().StringVar(&request.ForUser, "for", "", "the `user` who is to own it (admins only)")
 	return command
 }

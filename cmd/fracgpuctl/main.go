@@ -117,6 +117,7 @@ run exits as its command does, or with 125 when it could not start it.`,
 	completeFlag(root, "output", "text", "json", "env")
 	root.AddCommand(a.leaseCommand(), a.runCommand(), a.replicaCommand(), a.releaseCommand(), a.renewCommand(), a.envCommand(),
 		a.submitCommand(), a.jobsCommand(), a.logsCommand(), a.waitCommand(), a.cancelCommand(), a.retryCommand(), a.superviseJobCommand(), a.startTaskCommand(),
+		a.resizeCommand(), a.pauseCommand(), a.unpauseCommand(), a.makeRoomCommand(),
 		a.queueCommand(), a.quotaCommand(), a.leasesCommand(), a.statusCommand(), a.eventsCommand(), a.driverCommand(),
 		a.topCommand(), a.usageCommand(), a.historyCommand(), a.doctorCommand(), a.drainCommand(), a.resumeCommand(), a.resetCommand(), refreshLinkerCacheCommand())
 	return root

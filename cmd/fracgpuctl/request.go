@@ -21,26 +21,33 @@ import (
 // restartPatience is how long a request waits for a daemon that went away while it was being served.
 const restartPatience = 15 * time.Second
 
-// requestFlags adds the flags that describe a lease.
-func (a *app) requestFlags(command *cobra.Command, request *fracgpuv1.CreateLeaseRequest) {
+// shareFlags adds the flags that say what room is wanted, and by whom.
+func (a *app) shareFlags(command *cobra.Command, request *fracgpuv1.CreateLeaseRequest) {
 	flags := command.Flags()
 	flags.StringVar(&request.Isolation, "isolation", "any", "any, hard (MIG, or a whole card or vGPU), mig, mps or timeslice")
 	flags.Var(positiveFlag{&request.ComputePercent, "%"}, "compute", "the `percent` of a card's compute that the share needs")
 	flags.Var(positiveFlag{into: &request.Count}, "count", "lease `N` such shares, all or none")
 	flags.StringVar(&request.Gpu, "gpu", "", "only this card, by index or UUID")
 	flags.StringVar(&request.Model, "model", "", "only cards of this model, such as A100")
+	flags.StringVar(&request.Class, "class", "", "such as notebook, batch, production or sensitive (default: the host's default_class)")
+	flags.StringVar(&request.Team, "team", "", "which of your teams it counts against")
+	completeFlag(command, "class", "notebook", "batch", "production", "sensitive")
+	completeFlag(command, "isolation", "any", "hard", "mig", "mps", "timeslice")
+	_ = command.RegisterFlagCompletionFunc("gpu", a.completeCards)
+}
+
+// requestFlags adds the flags that describe a lease.
+func (a *app) requestFlags(command *cobra.Command, request *fracgpuv1.CreateLeaseRequest) {
+	a.shareFlags(command, request)
+	flags := command.Flags()
+	flags.StringVar(&request.Burst, "burst", "", "take a soft share, which may grow to this `share` while memory is free")
 	flags.Var(ttlFlag{request}, "ttl", "how long the lease lasts, such as 30m, 8h, 2d or never")
 	flags.Var(durationFlag{&request.Idle}, "idle", "give the lease back once it has been idle for so long")
 	flags.Var(waitFlag{request}, "wait", "queue for room; --wait=10m gives up after so long")
 	flags.Lookup("wait").NoOptDefVal = forever
-	flags.StringVar(&request.Class, "class", "", "such as notebook, batch, production or sensitive (default: the host's default_class)")
-	flags.StringVar(&request.Team, "team", "", "which of your teams it counts against")
-	completeFlag(command, "class", "notebook", "batch", "production", "sensitive")
 	flags.StringVar(&request.Name, "name", "", "a label, which commands take in place of the id")
 	flags.StringVar(&request.RequestId, "request-id", "", "repeating a request with the same id returns the same lease")
 	flags.BoolVar(&request.DryRun, "dry-run", false, "say what would be granted, and change nothing")
-	completeFlag(command, "isolation", "any", "hard", "mig", "mps", "timeslice")
-	_ = command.RegisterFlagCompletionFunc("gpu", a.completeCards)
 }
 
 // setShare takes the share from the command line, where "12 GiB" and "MIG 3g.40gb" may be two words.

@@ -102,7 +102,16 @@ func (h host) describe() string {
 	return out.String()
 }
 
-func (h host) describeQueue() string { return describeQueue(h.list, 10) }
+// describeQueue shows the leases that are on no card: those that are paused, wait or are booked.
+func (h host) describeQueue() string {
+	var paused strings.Builder
+	for _, lease := range h.list.GetLeases() {
+		if lease.GetState() == "paused" {
+			fmt.Fprintf(&paused, "paused: %s, %s of %s, with %s in the host's memory\n", lease.GetId(), shapes(lease), lease.GetOwner(), size(lease.GetPausedMemoryMib()))
+		}
+	}
+	return paused.String() + describeQueue(h.list, 10)
+}
 
 func condition(card *fracgpuv1.Gpu) string {
 	switch {

@@ -96,6 +96,7 @@ type Process struct {
 	Device    string // UUID of the compute instance, or of the card when MIG is off
 	Card      string
 	MemoryMiB int
+	Ours      bool // the daemon has started it, to prove that the card can pause a process
 	Exited    bool // the driver lists it for a moment longer
 	ViaMPS    bool
 	Graphics  bool      // it only draws, as a display server does

@@ -38,11 +38,11 @@ type supervisor struct {
 	submission Submission
 
 	mutex sync.Mutex
-	known map[string]bool // the first lease of each task that has been started, until the daemon has stored its end
+	known map[string]bool // the token of each task that has been started, until the daemon has stored its end
 }
 
 type exit struct {
-	lease  string
+	token  string
 	status int
 }
 
@@ -53,23 +53,23 @@ func (s *supervisor) run() error {
 	for {
 		var response *fracgpuv1.AwaitTasksResponse
 		err := persist(func(ctx context.Context) (err error) {
-			response, err = s.client.AwaitTasks(ctx, &fracgpuv1.AwaitTasksRequest{Job: s.job, KnownLeaseIds: s.knownLeases()})
+			response, err = s.client.AwaitTasks(ctx, &fracgpuv1.AwaitTasksRequest{Job: s.job, KnownTokens: s.knownTokens()})
 			return err
 		})
 		if err != nil || response.GetDone() {
 			return err
 		}
 		for _, start := range response.GetStarts() {
-			first := start.GetLeaseIds()[0]
+			token := start.GetToken()
 			s.mutex.Lock()
-			s.known[first] = true
+			s.known[token] = true
 			s.mutex.Unlock()
-			go func() { exits <- exit{lease: first, status: s.runTask(start)} }()
+			go func() { exits <- exit{token: token, status: s.runTask(start)} }()
 		}
 	}
 }
 
-func (s *supervisor) knownLeases() []string {
+func (s *supervisor) knownTokens() []string {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	return slices.Collect(maps.Keys(s.known))
@@ -87,18 +87,18 @@ func persist(call func(context.Context) error) error {
 // report tells the daemon of exits. Those that come while it does so go together in the next call.
 func (s *supervisor) report(exits <-chan exit) {
 	for first := range exits {
-		statuses := map[string]int32{first.lease: int32(first.status)}
+		statuses := map[string]int32{first.token: int32(first.status)}
 		for range len(exits) {
 			next := <-exits
-			statuses[next.lease] = int32(next.status)
+			statuses[next.token] = int32(next.status)
 		}
 		_ = persist(func(ctx context.Context) error {
 			_, err := s.client.FinishTasks(ctx, &fracgpuv1.FinishTasksRequest{Job: s.job, ExitStatuses: statuses})
 			return err
 		})
 		s.mutex.Lock()
-		for lease := range statuses {
-			delete(s.known, lease)
+		for token := range statuses {
+			delete(s.known, token)
 		}
 		s.mutex.Unlock()
 	}

@@ -12,6 +12,9 @@ import (
 	"syscall"
 	"time"
 
+	"google.golang.org/grpc/status"
+
+	"github.com/fracgpu/fracgpu/api"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
 )
 
@@ -175,4 +178,22 @@ func (t Trial) awaitEnd(ctx context.Context, lease string) error {
 
 func byID(lease string) *fracgpuv1.GetLeaseRequest {
 	return &fracgpuv1.GetLeaseRequest{Key: &fracgpuv1.GetLeaseRequest_Id{Id: lease}}
+}
+
+// pauseAndResume takes the program off its card and back, unless the daemon refuses that for this kind of card or driver.
+func (j *job) pauseAndResume(ctx context.Context) (string, error) {
+	began := time.Now()
+	_, err := j.trial.Client.PauseLease(ctx, &fracgpuv1.PauseLeaseRequest{Id: j.lease})
+	if api.Reason(err) == "UNSUPPORTED" {
+		return "", skipError(status.Convert(err).Message())
+	}
+	if err != nil {
+		return "", err
+	}
+	if _, err := j.trial.Client.UnpauseLease(ctx, &fracgpuv1.UnpauseLeaseRequest{Id: j.lease}); err != nil {
+		return "", err
+	}
+	took := time.Since(began).Round(time.Millisecond)
+	_, err = j.awaitUse(ctx)
+	return fmt.Sprintf("its memory left the card and was back after %s", took), err
 }

@@ -93,6 +93,10 @@ func (t Trial) try(ctx context.Context, card Card, share Share, report func(Resu
 		detail, err = job.awaitMetrics(ctx)
 		note("the metrics show it", detail, err)
 	}
+	if ran && (share.Isolation == "whole" || share.Isolation == "timeslice") {
+		detail, err = job.pauseAndResume(ctx)
+		note("it is paused and goes on", detail, err)
+	}
 	detail, err = job.release()
 	if ran || err != nil {
 		note("the share is released", detail, err)

@@ -1,6 +1,7 @@
 package card
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -17,9 +18,13 @@ import (
 func (a *Allocation) forWorker() order.Allocation {
 	told := order.Allocation{Lease: a.Lease.ID, Index: a.Index, UID: a.Lease.Owner.UID, Isolation: a.Isolation, Device: a.CurrentDevice()}
 	if a.Isolation.IsSoft() {
-		told.MemoryMiB = a.MemoryMiB
-		told.OverheadMiB = a.OverheadMiB
-		told.ComputePercent = a.ComputePercent
+		wanted := cmp.Or(a.Resizing, &a.Allocation)
+		told.MemoryMiB = wanted.MemoryMiB
+		told.BurstMiB = wanted.BurstMiB
+		told.LimitMiB = max(wanted.MemoryMiB, a.burst.limitMiB)
+		told.OverheadMiB = wanted.OverheadMiB
+		told.ComputePercent = wanted.ComputePercent
+		told.Vacant = a.Isolation == record.MPS && !a.Lease.HeldSince.IsZero() && len(a.Processes) == 0
 		told.Cgroup = a.Lease.Holder.Cgroup
 		// The guarantee is taken back as the lease ends, while its cgroup is still there.
 		told.Guaranteed = told.Cgroup != "" && !a.Lease.IsEnding() && !a.On.settings.Config.Timeslice.Oversubscribe

@@ -20,6 +20,10 @@ type Allocation struct {
 	On        *Card // nil while it has no place
 	Processes []gpu.Process
 
+	// Resizing is the size that a soft share is about to have. Until it has that, it keeps the room of the larger.
+	Resizing *record.Allocation
+	burst    burst
+
 	admitted bool      // the card's worker has let it in
 	joinedAt time.Time // when it last gained a process
 }
@@ -38,7 +42,16 @@ func (a *Allocation) Unplace() {
 	a.On = nil
 	a.admitted = false
 	a.Processes = nil
+	a.burst = burst{}
 	a.Allocation.Unplace()
+}
+
+// larger returns the size that counts while a share is being resized.
+func (a *Allocation) larger() record.Allocation {
+	if a.Resizing != nil && a.Resizing.MemoryMiB > a.MemoryMiB {
+		return *a.Resizing
+	}
+	return a.Allocation
 }
 
 // CurrentDevice returns the UUID of the allocation's device, or "" while the card does not have that shape.

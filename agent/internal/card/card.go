@@ -110,11 +110,11 @@ func (c *Card) Snapshot() *place.Card {
 	snapshot.Allocations = make([]place.Allocation, len(c.Allocations))
 	for i, a := range c.Allocations {
 		snapshot.Allocations[i] = place.Allocation{
-			Allocation:  a.Allocation,
+			Allocation:  a.larger(),
 			Lease:       a.Lease.ID,
 			Owner:       a.Lease.Owner.UID,
 			Processes:   len(a.Processes),
-			Ending:      a.Lease.IsEnding(),
+			Ending:      a.Lease.IsLeaving(),
 			Private:     a.Lease.Terms.Destroy,
 			SpreadGroup: a.Lease.SpreadGroup(),
 		}
@@ -175,7 +175,7 @@ func (c *Card) ShiftClock(shift func(...*time.Time)) {
 		c.stuck[serial] = t
 	}
 	for _, a := range c.Allocations {
-		shift(&a.joinedAt)
+		shift(&a.joinedAt, &a.burst.warnedAt)
 	}
 	c.RetryNow()
 }

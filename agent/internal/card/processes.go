@@ -104,7 +104,13 @@ func (c *Card) IntrudedOn(process gpu.Process) []*Allocation {
 
 // OverLimit returns the processes that take a soft share past its memory. The oldest that fit in it together are not among them.
 func (a *Allocation) OverLimit() []gpu.Process {
-	limit := a.MemoryMiB
+	if a.BurstMiB > 0 && a.burst.limitMiB == 0 {
+		return a.over(a.BurstMiB) // a new daemon does not know yet what the last one had allowed
+	}
+	return a.over(a.LimitMiB())
+}
+
+func (a *Allocation) over(limit int) []gpu.Process {
 	if len(a.Processes) == 1 && a.Processes[0].ViaMPS {
 		limit += a.OverheadMiB // MPS limits what a client allocates, and NVML counts its context on top
 	}

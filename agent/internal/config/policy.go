@@ -27,6 +27,10 @@ type Policy struct {
 	GracePeriod      share.Duration     `yaml:"grace_period"`
 	CheckpointSignal Signal             `yaml:"checkpoint_signal"`
 	Unleased         Unleased           `yaml:"unleased"`
+	OnReclaim        OnReclaim          `yaml:"on_reclaim"`
+	MaxPause         share.Duration     `yaml:"max_pause"`
+	MakeRoom         bool               `yaml:"make_room"`
+	MoveCooldown     share.Duration     `yaml:"move_cooldown"`
 	MaxFraction      float64            `yaml:"max_fraction"`
 	SeniorAfter      share.Duration     `yaml:"senior_after"`
 	HistoryRetention share.Duration     `yaml:"history_retention"`
@@ -41,6 +45,7 @@ func defaultPolicy() Policy {
 	return Policy{
 		DefaultTTL: lasting(8 * time.Hour), MaxTTL: lasting(168 * time.Hour), ExpiryWarning: lasting(5 * time.Minute),
 		GracePeriod: lasting(10 * time.Second), CheckpointSignal: Signal(syscall.SIGTERM), Unleased: AllowUnleased,
+		OnReclaim: EndOnReclaim, MaxPause: lasting(24 * time.Hour), MakeRoom: true, MoveCooldown: lasting(30 * time.Minute),
 		DefaultClass: "batch", MaxFraction: 0.875, SeniorAfter: lasting(time.Hour), HistoryRetention: lasting(400 * 24 * time.Hour),
 		Classes: Classes{
 			"notebook":   {TTL: lasting(4 * time.Hour), Idle: lasting(30 * time.Minute), Preemptible: true},
@@ -59,6 +64,8 @@ func (p Policy) Validate() error {
 		return errors.New("default_ttl must be more than zero")
 	case p.MaxTTL.Duration == 0:
 		return errors.New("max_ttl must be more than zero")
+	case p.MaxPause.Duration == 0:
+		return errors.New("max_pause must be more than zero")
 	case p.HistoryRetention.Duration == 0:
 		return errors.New("history_retention must be more than zero")
 	case p.MaxFraction == 0 || p.MaxFraction > 1:
@@ -205,6 +212,7 @@ type Class struct {
 	HardOnly    bool           `yaml:"hard_only"`
 	Destroy     bool           `yaml:"destroy"`
 	Spread      bool           `yaml:"spread"`
+	OnReclaim   OnReclaim      `yaml:"on_reclaim"` // empty means that of the policy
 }
 
 // Validate is called by yamlfile.
@@ -238,4 +246,18 @@ const (
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (u *Unleased) UnmarshalText(text []byte) error {
 	return oneOf(u, text, AllowUnleased, WarnUnleased, EndUnleased)
+}
+
+// OnReclaim is what becomes of a lease that is idle or preempted.
+type OnReclaim string
+
+// The choices.
+const (
+	EndOnReclaim   OnReclaim = "end"
+	PauseOnReclaim OnReclaim = "pause"
+)
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (r *OnReclaim) UnmarshalText(text []byte) error {
+	return oneOf(r, text, EndOnReclaim, PauseOnReclaim)
 }

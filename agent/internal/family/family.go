@@ -107,7 +107,9 @@ func (f *family) find(binding lease.Binding, s scan) map[proc.ID]int {
 			living[id.PID] = true
 		}
 	}
-	add(binding.Holder.ID)
+	for _, id := range append(binding.Paused, binding.Holder.ID) {
+		add(id)
+	}
 	if !binding.Holder.Attached {
 		return members
 	}

@@ -19,6 +19,7 @@ type Binding struct {
 	Holder  record.Holder
 	Entered []proc.ID
 	Orphans []proc.ID
+	Paused  []proc.ID
 
 	IsTask bool
 
@@ -43,7 +44,7 @@ type Member struct {
 
 // Binding returns what it takes to find the lease's family.
 func (l *Lease) Binding() Binding {
-	return Binding{Lease: l.ID, Key: l.Key, Holder: l.Holder, Entered: l.Entered, Orphans: l.Orphans, IsTask: l.Task != ""}
+	return Binding{Lease: l.ID, Key: l.Key, Holder: l.Holder, Entered: l.Entered, Orphans: l.Orphans, Paused: l.pausedIDs(), IsTask: l.Task != ""}
 }
 
 // Adopt counts a process that has just attached or entered as a member, before any scan has found it.
@@ -103,7 +104,7 @@ func (l *Lease) MembersToStop() []gpu.Process {
 	var all []gpu.Process
 	for _, member := range l.members {
 		isSpared := l.isRoot(member.ID) && (l.Task == "" || !l.Holder.Attached)
-		if !isSpared && (member.UID == l.Owner.UID || l.Owner.UID == 0) {
+		if !isSpared && (member.UID == l.Owner.UID || l.Owner.UID == 0 || slices.Contains(l.pausedIDs(), member.ID)) {
 			all = append(all, gpu.Process{ID: member.ID, UID: member.UID, Command: member.Command})
 		}
 	}

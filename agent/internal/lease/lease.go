@@ -20,9 +20,10 @@ type Lease struct {
 
 	members []Member
 
-	activeAt   time.Time
-	idleWarned bool
-	progress   progress
+	activeAt    time.Time
+	idleWarned  bool
+	pauseWarned bool
+	progress    progress
 
 	stats        record.Stats // ahead of those in the record
 	statsAt      time.Time
@@ -45,6 +46,8 @@ func Load(stored record.Lease) *Lease {
 	l.Allocations = nil
 	if stored.End.Reason != "" {
 		l.Become(Ending)
+	} else if stored.Pause.Stage != "" {
+		l.Become(Phase(stored.Pause.Stage))
 	}
 	return l
 }
@@ -70,5 +73,5 @@ func (l *Lease) BeginEnding(end record.End) {
 
 // Times returns all points in time that the lease keeps, so that they can follow a jump of the clock.
 func (l *Lease) Times() []*time.Time {
-	return []*time.Time{&l.Created, &l.Expires, &l.End.At, &l.LetIn.Until, &l.activeAt, &l.statsAt, &l.statsSavedAt, &l.progress.baselineAt, &l.progress.readAt}
+	return []*time.Time{&l.Created, &l.Expires, &l.End.At, &l.LetIn.Until, &l.MovedAt, &l.HeldSince, &l.Pause.Why.At, &l.activeAt, &l.statsAt, &l.statsSavedAt, &l.progress.baselineAt, &l.progress.readAt}
 }

@@ -16,6 +16,9 @@ const (
 	Loaded    Phase = "loaded"    // it was read from disk, and the driver has not shown all of its cards yet
 	Active    Phase = "active"
 	Restoring Phase = "restoring" // one of its devices was lost, and is being made again
+	Pausing   Phase = "pausing"   // its processes' GPU memory is being moved to the host's
+	Paused    Phase = "paused"    // it has no room
+	Resuming  Phase = "resuming"  // it has room, and the memory is being moved back
 	Ending    Phase = "ending"    // its room is freed once its cards show no process of it
 	Stopping  Phase = "stopping"  // as Ending, and its processes have been signalled
 	Ended     Phase = "ended"
@@ -25,8 +28,11 @@ const (
 var transitions = map[Phase][]Phase{
 	Queued:    {Preparing, Ended},
 	Preparing: {Queued, Active, Ended},
-	Loaded:    {Active, Restoring, Ending},
-	Active:    {Restoring, Ending},
+	Loaded:    {Active, Restoring, Pausing, Paused, Resuming, Ending},
+	Active:    {Restoring, Pausing, Ending},
+	Pausing:   {Paused, Resuming, Ending},
+	Paused:    {Resuming, Ending},
+	Resuming:  {Active, Paused, Ending},
 	Restoring: {Active, Ending},
 	Ending:    {Stopping, Ended},
 	Stopping:  {Ended},
@@ -48,7 +54,20 @@ func (l *Lease) Become(next Phase) {
 func (l *Lease) IsGranted() bool { return l.IsLive() || l.IsEnding() }
 
 // IsLive reports whether the lease is granted and not ending.
-func (l *Lease) IsLive() bool { return l.phase == Active || l.phase == Restoring || l.phase == Loaded }
+func (l *Lease) IsLive() bool {
+	return l.phase == Active || l.phase == Restoring || l.phase == Loaded || l.IsInPause()
+}
+
+// IsInPause reports whether the lease is paused, or on its way there or back.
+func (l *Lease) IsInPause() bool {
+	return l.phase == Pausing || l.phase == Paused || l.phase == Resuming
+}
+
+// IsLeaving reports whether the lease's room is about to be free.
+func (l *Lease) IsLeaving() bool {
+	isUndoneForItsEnd := l.phase == Resuming && l.Pause.Failure != "" && l.Pause.Why.Reason != ""
+	return l.IsEnding() || l.phase == Pausing || isUndoneForItsEnd
+}
 
 // IsEnding reports whether the lease is over, but may still have processes.
 func (l *Lease) IsEnding() bool { return l.phase == Ending || l.phase == Stopping }
@@ -64,6 +83,8 @@ const (
 	StatePreparing State = "preparing"
 	StateActive    State = "active"
 	StateRestoring State = "restoring"
+	StatePausing   State = "pausing"
+	StatePaused    State = "paused"
 	StateEnding    State = "ending"
 	StateEnded     State = "ended"
 )
@@ -75,6 +96,9 @@ var states = map[Phase]State{
 	Loaded:    StateRestoring,
 	Active:    StateActive,
 	Restoring: StateRestoring,
+	Pausing:   StatePausing,
+	Paused:    StatePaused,
+	Resuming:  StatePaused,
 	Ending:    StateEnding,
 	Stopping:  StateEnding,
 	Ended:     StateEnded,

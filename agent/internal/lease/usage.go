@@ -56,6 +56,16 @@ func (l *Lease) Measured() (record.Stats, time.Duration) { return l.stats, l.sta
 
 // Use returns how much of the lease has been used until now.
 func (l *Lease) Use(now time.Time) *record.Use {
-	held := max(now.Sub(l.Created), l.stats.InUse, 1).Seconds()
+	held := max(now.Sub(l.HoldsFrom()), l.stats.InUse, 1).Seconds()
 	return &record.Use{Time: l.stats.InUse.Seconds() / held, Memory: l.stats.Filled.Seconds() / held}
+}
+
+// BeginHolding starts the account of what the lease holds anew, after what it has held so far has gone into the history.
+func (l *Lease) BeginHolding(now time.Time) {
+	l.HeldSince = now
+	l.stats.InUse = 0
+	l.stats.Filled = 0
+	l.stats.Tight = 0
+	l.Stats = l.stats
+	l.statsAt = now
 }

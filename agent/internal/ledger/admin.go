@@ -132,7 +132,7 @@ func (Retire) apply(l *Ledger) {
 		l.cancelRequest(r, removed)
 	}
 	for _, e := range l.entries {
-		if e.IsLive() && !e.hasProcesses() && !e.HasMembers() && !l.awaitsFirstPoll(e) {
+		if e.IsLive() && !e.hasProcesses() && !e.HasMembers() && len(e.Pause.Processes) == 0 && !l.awaitsFirstPoll(e) {
 			l.end(e, record.Released, "released, as fracgpu is being removed")
 		}
 	}

@@ -152,7 +152,7 @@ func (gone Abandon) apply(l *Ledger) {
 			continue
 		}
 		r.tickets = slices.Delete(r.tickets, i, i+1)
-		if len(r.tickets) == 0 {
+		if len(r.tickets) == 0 && r.job == nil && r.resumes == nil {
 			l.drop(r)
 		}
 		return

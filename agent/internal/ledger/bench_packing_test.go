@@ -101,8 +101,24 @@ func poisson(seed uint64, count int, urn gpu.Profiles, load float64) (steps []st
 	return inOrder(steps), asked
 }
 
+const seeds, requests = 5, 10_000
+
+var (
+	mixes = [][]int{{50, 10, 20, 12, 5, 3}, {1, 1, 1, 1, 1, 1}, {55, 0, 0, 20, 10, 15}}
+	loads = []float64{0.6, 0.8}
+)
+
+// urnOf has each plain profile as often as its weight.
+func urnOf(weights []int) gpu.Profiles {
+	profiles := slices.DeleteFunc(a100Profiles(), func(p gpu.Profile) bool { return p.Name.Suffix != "" })
+	var urn gpu.Profiles
+	for i, weight := range weights {
+		urn = append(urn, slices.Repeat(profiles[i:i+1], weight)...)
+	}
+	return urn
+}
+
 func refusedSlices(b *testing.B, urn gpu.Profiles, load float64) map[string]float64 {
-	const seeds, requests = 5, 10_000
 	refused := map[string]float64{}
 	for seed := range uint64(seeds) {
 		steps, asked := poisson(seed, requests, urn, load)
@@ -124,17 +140,12 @@ func refusedSlices(b *testing.B, urn gpu.Profiles, load float64) map[string]floa
 
 // BenchmarkPacking reports refused memory slices, as a ratio to first-fit's.
 func BenchmarkPacking(b *testing.B) {
-	profiles := slices.DeleteFunc(a100Profiles(), func(p gpu.Profile) bool { return p.Name.Suffix != "" })
 	ratios := map[string][]float64{}
-	for _, weights := range [][]int{{50, 10, 20, 12, 5, 3}, {1, 1, 1, 1, 1, 1}, {55, 0, 0, 20, 10, 15}} {
-		var urn gpu.Profiles
-		for i, weight := range weights {
-			urn = append(urn, slices.Repeat(profiles[i:i+1], weight)...)
-		}
+	for _, weights := range mixes {
 		mix := strings.ReplaceAll(strings.Trim(fmt.Sprint(weights), "[]"), " ", ":")
-		for _, load := range []float64{0.6, 0.8} {
+		for _, load := range loads {
 			b.Run(fmt.Sprintf("mix=%s/load=%.0f%%", mix, 100*load), func(b *testing.B) {
-				refused := refusedSlices(b, urn, load)
+				refused := refusedSlices(b, urnOf(weights), load)
 				for name, count := range refused {
 					ratios[name] = append(ratios[name], count/refused["first-fit"])
 					b.ReportMetric(count/refused["first-fit"], name)

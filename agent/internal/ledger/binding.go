@@ -19,7 +19,7 @@ const (
 func (l *Ledger) Bindings() map[string]lease.Binding {
 	all := map[string]lease.Binding{}
 	for _, e := range l.entries {
-		if e.IsGranted() && e.Holder.Boot == l.boot {
+		if e.IsGranted() && (e.Holder.Boot == l.boot || e.Pause.Boot == l.boot) {
 			all[e.ID] = e.Binding()
 		}
 	}
@@ -49,6 +49,9 @@ func (l *Ledger) noteFamily(family lease.Family) {
 	if e == nil || e.Holder != family.Holder || !slices.Equal(e.Entered, family.Entered) {
 		return // the report is about a holder that has been replaced since
 	}
+	if e.Holder.Boot == "" && e.Pause.Stage == "" {
+		return // it is about a pause that is over
+	}
 	e.SetMembers(family.Members)
 	if len(family.Members) == 0 && e.IsLive() && e.IsBound() {
 		l.end(e, record.Finished, finishedDetail)
@@ -74,6 +77,8 @@ func (l *Ledger) MayAttach(attach Attach) (LeaseView, *refusal.Error) {
 	switch {
 	case e.Owner.UID != caller.UID:
 		refused = refusal.New(refusal.NotOwner, "lease %s belongs to %s; only its owner can run a command on it", e.ID, e.Owner.Name)
+	case attach.Enter && e.IsInPause():
+		refused = refusal.New(refusal.Invalid, "lease %s is paused; `fracgpuctl unpause %[1]s` brings it back", e.ID)
 	case attach.Enter && e.IsBound() && !e.Holder.Attached:
 		refused = refusal.New(refusal.Invalid, "the command of lease %s has not started yet", e.ID)
 	case attach.Enter && len(e.Entered) >= maxEntered:

@@ -83,10 +83,15 @@ func (l *Ledger) takeNews(c *card.Card) {
 			l.emit(hostEvent(event.Kind, event.Message))
 			continue
 		}
-		if event.Kind == record.EventMPSFailed {
-			event.Lease.Note = event.Message
+		e := l.byID[event.Lease.ID]
+		switch event.Kind {
+		case record.EventMPSFailed:
+			e.Note = event.Message
+		case record.EventBurstWarning, record.EventShrunk:
+			e.Note = event.Message
+			l.tellOwner(e, e.processes(), event.Message)
 		}
-		l.emit(l.byID[event.Lease.ID].event(event.Kind, event.Message))
+		l.emit(e.event(event.Kind, event.Message))
 	}
 	for _, setback := range news.Setbacks {
 		e := l.byID[setback.Lease.ID]

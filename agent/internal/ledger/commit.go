@@ -32,20 +32,34 @@ func (l *Ledger) snapshot() policy.Host {
 			amount.Add(&a.Allocation)
 		}
 		host.Leases = append(host.Leases, policy.Lease{
-			Lease: &e.Lease.Lease, Amount: amount, Granted: e.IsGranted(), Ending: e.IsEnding(), Busy: e.hasProcesses(),
+			Lease: &e.Lease.Lease, Amount: amount, Granted: e.IsGranted(), Ending: e.IsLeaving(), Busy: e.hasProcesses() || e.Terms.Restartable,
+			Isolation: e.allocations[0].Isolation, MayMove: l.mayMove(e),
 		})
 	}
 	host.MarkBorrowers()
 	return host
 }
 
-// commit is the one place where a plan takes effect. The receivers are the leases that its Admit steps are for.
+// commit has a plan take effect. The receivers are the leases that its Admit steps are for.
 // The plan is first checked against the cards as they are now, and one that fails the check changes nothing.
 func (l *Ledger) commit(plan place.Plan, receivers []*entry) *refusal.Error {
+	refused := l.check(plan)
+	if refused == nil {
+		l.carryOutPlan(plan, receivers)
+	}
+	return refused
+}
+
+func (l *Ledger) check(plan place.Plan) *refusal.Error {
 	if err := plan.Check(l.snapshotCards()); err != nil {
 		l.out.Bugs = append(l.out.Bugs, err)
 		return refusal.New(refusal.Hardware, "fracgpud made a plan that is not safe, and has dropped it (%v); please report this", err)
 	}
+	return nil
+}
+
+// carryOutPlan is for a plan that has passed its check, or a part of one.
+func (l *Ledger) carryOutPlan(plan place.Plan, receivers []*entry) {
 	for _, step := range plan {
 		switch step := step.(type) {
 		case place.Destroy:
@@ -57,14 +71,18 @@ func (l *Ledger) commit(plan place.Plan, receivers []*entry) *refusal.Error {
 		case place.Admit:
 			a := receivers[step.Replica].allocationToPlace()
 			a.Allocation = step.Allocation.Allocation
+			if a.Lease.IsGranted() {
+				a.Device = "" // it counts as lost until it is admitted
+			}
 			c := l.byUUID[a.Card]
 			c.Add(a)
 			c.RetryNow()
 		case place.End:
-			l.end(l.byID[step.Lease], step.Reason, step.Detail)
+			l.reclaim(l.byID[step.Lease], step.Reason, step.Detail)
+		case place.Vacate:
+			l.vacate(l.byID[step.Lease])
 		}
 	}
-	return nil
 }
 
 // allocationToPlace returns an allocation of the lease that has lost its place, or else a new one.

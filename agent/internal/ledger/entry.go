@@ -19,6 +19,8 @@ type entry struct {
 	request   *request // until that is answered
 	toldTo    Ticket   // the only caller that has been told of the lease; 0 when that is unknown, or there were several
 	attaching []Ticket
+	resizing  *resizing
+	pausing   pausing
 
 	stored    *record.Lease // as it was last given to the disk
 	published bool          // as a container device, with its allocations as they are stored
@@ -149,4 +151,25 @@ func (e *entry) processes() []gpu.Process {
 		all = append(all, a.Processes...)
 	}
 	return all
+}
+
+// rename gives a lease that is not granted yet the id of one that has ended.
+func (l *Ledger) rename(e *entry, id string) {
+	delete(l.byID, e.ID)
+	e.ID = id
+	l.byID[id] = e
+}
+
+// destroyAfterUse has the instances destroyed that no later lease may have. No other lease was let into them.
+func (e *entry) destroyAfterUse() {
+	for _, a := range e.allocations {
+		if e.Terms.Destroy && a.Instance != 0 {
+			a.On.PlanDestroy(a.Instance)
+		}
+	}
+}
+
+// standsIn reports whether the entry only holds room for a lease or a task that has an entry already.
+func (e *entry) standsIn() bool {
+	return e.request != nil && (e.request.resumes != nil || e.request.Succeeds)
 }

@@ -22,7 +22,7 @@ func (l *Ledger) Holdings() []record.Event {
 }
 
 func (e *entry) holding(now time.Time) *record.Holding {
-	held := &record.Holding{Team: e.Team, Name: e.Name, From: e.Created, Use: e.Use(now)}
+	held := &record.Holding{Team: e.Team, Name: e.Name, From: e.HoldsFrom(), Use: e.Use(now)}
 	for _, a := range e.allocations {
 		one := record.HeldShare{Fraction: a.Fraction, Part: a.Fraction}
 		if a.On != nil && a.On.Present {
@@ -33,9 +33,21 @@ func (e *entry) holding(now time.Time) *record.Holding {
 		}
 		held.Shares = append(held.Shares, one)
 	}
+	if len(e.allocations) == 0 {
+		return held // it is paused
+	}
 	if first := e.allocations[0]; first.On != nil && first.On.Present {
 		stats, heldFor := e.Measured()
 		held.Advice = explain.Advice(first.Allocation, stats, heldFor, first.On.State.Profiles)
 	}
 	return held
+}
+
+// emitWithHolding emits an event that closes the account of the room that the lease has had so far.
+func (l *Ledger) emitWithHolding(e *entry, event record.Event, held *record.Holding) {
+	held.GoesOn = true
+	held.Advice = ""
+	event.Held = held
+	l.emit(event)
+	e.BeginHolding(l.now)
 }

@@ -99,9 +99,10 @@ func (jump ClockJump) apply(l *Ledger) {
 	l.refreshedAt = time.Time{}
 	for _, e := range l.entries {
 		shift(e.Times()...)
+		shift(&e.pausing.notBefore)
 	}
 	for _, r := range l.requests {
-		shift(&r.Arrived, &r.AdvancedAt, &r.activeSince, &r.placedAt, &r.rounds.nextAt)
+		shift(&r.Arrived, &r.AdvancedAt, &r.activeSince, &r.placedAt, &r.movePoll.Now, &r.rounds.nextAt)
 	}
 	for _, j := range l.openJobs {
 		shift(&j.WaitingSince, &j.pausedUntil)

@@ -187,7 +187,7 @@ func (cancel CancelJob) apply(l *Ledger) {
 	l.reply(cancel.Ticket)
 }
 
-// Exits says, by the id of its first lease, with which status each of some tasks' commands has exited. Saying it again is no error.
+// Exits says, by its token, with which status each of some tasks' commands has exited. Saying it again is no error.
 type Exits struct {
 	Ticket   Ticket
 	Caller   policy.Caller
@@ -203,7 +203,7 @@ func (exits Exits) decide(l *Ledger) (*jobEntry, job.Edit) {
 	}
 	for _, index := range j.Running() {
 		task := j.Task(index)
-		if status, exited := exits.Statuses[task.Leases[0]]; exited {
+		if status, exited := exits.Statuses[task.Token]; exited {
 			edit.Tasks = append(edit.Tasks, j.Exited(withUsage(task, l.leasesOf(task)...), status, l.now))
 		}
 	}
@@ -222,7 +222,7 @@ func (exits Exits) apply(l *Ledger) {
 	j, edit := exits.decide(l)
 	for _, task := range edit.Tasks {
 		l.editTask(j, task)
-		l.emitExit(j, task, exits.Statuses[task.Leases[0]])
+		l.emitExit(j, task, exits.Statuses[task.Token])
 		l.endLeasesOf(task, record.Finished, finishedDetail)
 	}
 	l.replyOnceStored(exits.Ticket)

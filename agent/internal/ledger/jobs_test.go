@@ -3,6 +3,7 @@ package ledger
 import (
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -18,7 +19,7 @@ import (
 type fakeSupervisor struct {
 	*world
 	Submit
-	given     map[string]string // tasks by lease
+	given     map[string]string // tasks by token
 	started   map[string]bool   // by lease
 	runs      map[string]int    // by task
 	cancelled bool
@@ -27,7 +28,7 @@ type fakeSupervisor struct {
 func (s *fakeSupervisor) fetch() (done bool) {
 	starts, done := s.ledger.Starts(s.Caller, s.Job.ID, slices.Collect(maps.Keys(s.given)))
 	for _, start := range starts {
-		s.given[start.Leases[0]] = start.Task
+		s.given[start.Token] = start.Task
 	}
 	if running := len(s.ledger.jobs[s.Job.ID].Running()); s.Job.Parallel > 0 && running > s.Job.Parallel {
 		s.t.Fatalf("%d tasks run, of %d at a time", running, s.Job.Parallel)
@@ -36,14 +37,15 @@ func (s *fakeSupervisor) fetch() (done bool) {
 }
 
 // step starts the command of a lease, or lets it exit.
-func (s *fakeSupervisor) step(id string) {
+func (s *fakeSupervisor) step(token string) {
+	id, _, _ := strings.Cut(token, ".")
 	status := 0
 	if !s.started[id] {
 		attach := Attach{Ticket: Ticket(s.next()), Caller: s.Caller, ID: id}
 		attach.Caller.Process = proc.ID{PID: 600_000 + s.next(), Start: 2}
 		if s.world.apply(attach); s.replies[attach.Ticket].Refusal == nil {
 			s.started[id] = true
-			s.runs[s.given[id]]++
+			s.runs[s.given[token]]++
 			return
 		}
 		status = 125
@@ -51,8 +53,8 @@ func (s *fakeSupervisor) step(id string) {
 	if held, _ := s.ledger.Lease(id); s.started[id] {
 		s.world.apply(Families{{Lease: id, Holder: held.Holder}})
 	}
-	s.world.apply(Exits{Caller: s.Caller, Job: s.Job.ID, Statuses: map[string]int{id: status}})
-	delete(s.given, id)
+	s.world.apply(Exits{Caller: s.Caller, Job: s.Job.ID, Statuses: map[string]int{token: status}})
+	delete(s.given, token)
 }
 
 func (s *fakeSupervisor) checkOutcome() {

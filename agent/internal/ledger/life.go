@@ -25,17 +25,20 @@ func (l *Ledger) advanceLease(e *entry) {
 	if e.IsLive() && !l.awaitsFirstPoll(e) {
 		l.carryOut(e, e.CheckExpiry(l.now, warnBefore))
 	}
-	if e.IsLive() {
+	if e.IsInPause() {
+		l.advancePause(e)
+	} else if e.IsLive() {
 		l.measure(e)
 		active := e.anyAllocation(func(a *card.Allocation) bool { return !a.IsIdle(l.now) })
 		l.carryOut(e, e.CheckIdle(l.now, warnBefore, active))
 	}
 	l.answerAttach(e)
 	l.followTask(e)
-	if e.IsLive() {
-		l.restore(e)
-	} else {
+	l.advanceResize(e)
+	if e.IsEnding() {
 		l.windDown(e)
+	} else if !e.IsInPause() {
+		l.restore(e)
 	}
 }
 
@@ -45,7 +48,7 @@ func (l *Ledger) carryOut(e *entry, due lease.Due) {
 		l.tellOwner(e, e.processes(), due.Message)
 	}
 	if due.End != "" {
-		l.end(e, due.End, due.Message)
+		l.reclaim(e, due.End, due.Message)
 	}
 }
 
@@ -62,6 +65,7 @@ func (l *Ledger) measure(e *entry) {
 func (l *Ledger) end(e *entry, reason record.EndReason, detail string) {
 	e.BeginEnding(record.End{Reason: reason, Detail: detail, At: l.now})
 	e.endSeq = l.seq
+	l.abortPause(e)
 	l.roomChanged = true
 	l.out.Withdrawn = append(l.out.Withdrawn, e.ID)
 	ending := e.event(record.EventEnding, detail)
@@ -143,12 +147,6 @@ func (l *Ledger) finishEnding(e *entry) {
 	ended.Reason = string(e.End.Reason)
 	ended.Held = e.holding(l.now)
 	l.emit(ended)
-
-	for _, a := range e.allocations {
-		// No other lease was let into the instance of such a lease.
-		if e.Terms.Destroy && a.Instance != 0 {
-			a.On.PlanDestroy(a.Instance)
-		}
-	}
+	e.destroyAfterUse()
 	l.remove(e)
 }

@@ -14,12 +14,15 @@ import (
 
 func toID(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
 
-// FindLease returns the id that a user means: the text itself, or that of their lease of that name.
+// FindLease returns the id that a user means: the text itself, that of the lease of a task, or that of their lease of that name.
 // A lease that has ended is found only if no other has the name.
 func (l *Ledger) FindLease(uid int, text string) (string, *refusal.Error) {
 	id := toID(text)
 	if _, known := l.Lease(id); known || id == "" {
 		return id, nil
+	}
+	if running := l.entriesWhere(func(e *entry) bool { return e.Task == id && e.IsLive() }); len(running) == 1 {
+		return running[0].ID, nil
 	}
 	var live, past []string
 	for _, view := range l.ended {
@@ -27,7 +30,7 @@ func (l *Ledger) FindLease(uid int, text string) (string, *refusal.Error) {
 			past = append(past, view.ID)
 		}
 	}
-	for _, e := range l.entriesWhere(func(e *entry) bool { return e.Owner.UID == uid && e.Name == text }) {
+	for _, e := range l.entriesWhere(func(e *entry) bool { return e.Owner.UID == uid && e.Name == text && !e.standsIn() }) {
 		if e.IsEnding() {
 			past = append(past, e.ID)
 		} else {

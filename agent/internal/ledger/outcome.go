@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"reflect"
+	"slices"
 
 	"github.com/fracgpu/fracgpu/agent/internal/lease"
 	"github.com/fracgpu/fracgpu/agent/internal/order"
@@ -11,13 +12,14 @@ import (
 
 // Outcome is what the caller of Apply must do: store the changes, and only then the rest.
 type Outcome struct {
-	Changes record.Changes
-	Orders  []CardOrder
-	Notices []order.Notice // before the signals
-	Signals []order.Signal
-	Replies []Reply
-	Events  []record.Event
-	Bugs    []error // plans that were stopped by their check
+	Changes     record.Changes
+	Orders      []CardOrder
+	Notices     []order.Notice // before the signals
+	Signals     []order.Signal
+	Checkpoints []order.Checkpoint
+	Replies     []Reply
+	Events      []record.Event
+	Bugs        []error // plans that were stopped by their check
 
 	Granted   []string    // these must be revoked if they cannot be stored or published
 	Published []LeaseView // containers can use these from now on
@@ -30,10 +32,12 @@ func (o *Outcome) Add(later Outcome) {
 	o.Orders = append(o.Orders, later.Orders...)
 	o.Notices = append(o.Notices, later.Notices...)
 	o.Granted = append(o.Granted, later.Granted...)
+	o.Checkpoints = append(o.Checkpoints, later.Checkpoints...)
 	o.Signals = append(o.Signals, later.Signals...)
 	o.Replies = append(o.Replies, later.Replies...)
 	o.Events = append(o.Events, later.Events...)
 	o.Bugs = append(o.Bugs, later.Bugs...)
+	o.Published = slices.DeleteFunc(o.Published, func(lease LeaseView) bool { return slices.Contains(later.Withdrawn, lease.ID) })
 	o.Published = append(o.Published, later.Published...)
 	o.Withdrawn = append(o.Withdrawn, later.Withdrawn...)
 }
@@ -49,9 +53,10 @@ type Ticket uint64
 
 // Reply answers a ticket with leases or a refusal.
 type Reply struct {
-	Ticket  Ticket
-	Leases  []LeaseView
-	Refusal *refusal.Error
+	Ticket        Ticket
+	Leases        []LeaseView
+	Refusal       *refusal.Error
+	Rearrangement Rearrangement // for MakeRoom
 
 	// NeedsDisk says that it must become a refusal if the changes cannot be stored. Its caller then asks again.
 	NeedsDisk bool

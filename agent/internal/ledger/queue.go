@@ -44,6 +44,7 @@ func (l *Ledger) serveQueue() {
 	}
 	waiting := slices.DeleteFunc(slices.Clone(l.requests), func(r *request) bool { return r.phase == placed || r.phase == booked })
 	p := &pass{Pass: policy.NewPass(l.noteBorrowers())}
+	p.Respect(l.keptForResizes())
 	if refresh {
 		l.refreshedAt = l.now
 		p.Refresh(waitersOf(waiting))
@@ -119,9 +120,15 @@ func (l *Ledger) serve(r *request, p *pass) bool {
 		r.activeSince = l.now
 	}
 	mayAwait := l.now.Sub(r.activeSince) <= l.config.Policy.GracePeriod.Duration+freeingPatience
+	if !mayAwait && slices.ContainsFunc(l.entries, func(e *entry) bool { return e.IsInPause() && e.IsLeaving() }) {
+		mayAwait = true // that takes as long as it takes, and has a limit of its own
+	}
 	verdict := p.Decide(&r.Waiter, mayAwait)
-	for verdict.Kind == policy.Preempt {
-		if refused := l.commit(verdict.Plan, nil); refused != nil {
+	for verdict.Kind == policy.Preempt || verdict.Kind == policy.MakeRoom {
+		if l.awaitsPollToMove(r, verdict.Moves) {
+			return false
+		}
+		if refused := l.clearRoom(r, verdict); refused != nil {
 			l.refuseRequest(r, refused)
 			return false
 		}
@@ -140,7 +147,7 @@ func (l *Ledger) serve(r *request, p *pass) bool {
 		return true
 	case verdict.Kind == policy.Promised:
 		r.become(promised)
-		r.waitingFor = "waiting for an ended lease's processes to exit"
+		r.waitingFor = "waiting for another lease's processes to leave the card"
 		return true
 	case verdict.Kind == policy.Forbidden && verdict.MayPass && r.mayQueue():
 		l.keepWaiting(r, p, firstLine(verdict.Refusal))
@@ -150,6 +157,13 @@ func (l *Ledger) serve(r *request, p *pass) bool {
 		l.serveWithoutRoom(r, p)
 	}
 	return false
+}
+
+func (l *Ledger) clearRoom(r *request, verdict policy.Verdict) *refusal.Error {
+	if verdict.Kind == policy.MakeRoom {
+		return l.makeMoves(verdict.Moves, &r.Draft)
+	}
+	return l.commit(verdict.Plan, nil)
 }
 
 func (r *request) mayQueue() bool { return r.Wait && !r.DryRun }
@@ -208,7 +222,7 @@ func (l *Ledger) keepWaiting(r *request, p *pass, why string) (waits bool) {
 		return false
 	}
 	p.queued++
-	if r.position == 0 && r.job == nil {
+	if r.position == 0 && r.job == nil && r.resumes == nil {
 		l.emit(r.entries[0].event(record.EventQueued, fmt.Sprintf("number %d in the queue: %s", p.queued, why)))
 		l.storeWaiter(r)
 	}

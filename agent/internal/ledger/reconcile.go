@@ -23,7 +23,7 @@ func (Tick) apply(*Ledger) {}
 func (l *Ledger) TickInterval() time.Duration {
 	hasWatchedProcess := func(c *card.Card) bool { return len(c.State.Processes) > 0 && c.IsWatched(l.anyBound) }
 	isPressing := func(r *request) bool { return r.phase != booked || r.IsDue(l.config, l.now.Add(2*time.Second)) }
-	if slices.ContainsFunc(l.requests, isPressing) || slices.ContainsFunc(l.entries, (*entry).IsEnding) || slices.ContainsFunc(l.cards, hasWatchedProcess) {
+	if slices.ContainsFunc(l.requests, isPressing) || slices.ContainsFunc(l.entries, (*entry).IsLeaving) || slices.ContainsFunc(l.cards, hasWatchedProcess) {
 		return card.FastPollInterval
 	}
 	return time.Second
@@ -51,7 +51,7 @@ func (l *Ledger) reconcile() {
 	l.advance(l.cards, slices.Clone(l.entries))
 	l.forgetStoppedProcesses()
 	l.advanceJobs()
-	l.anyBound = slices.ContainsFunc(l.entries, func(e *entry) bool { return e.IsBound() || e.Holder.Attached })
+	l.anyBound = slices.ContainsFunc(l.entries, func(e *entry) bool { return e.IsBound() || e.Holder.Attached || e.Pause.Stage != "" })
 	if l.host.Surveyed {
 		l.serveQueue()
 		l.closeFinishedJobs()
@@ -80,6 +80,7 @@ func (l *Ledger) advance(cards []*card.Card, entries []*entry) {
 	for _, c := range cards {
 		c.CheckForHang(l.now, l.reset != nil, l.resetEndedAt)
 		c.Recover(l.now)
+		l.reviewBursts(c)
 		l.takeNews(c)
 	}
 	for _, e := range entries {
@@ -97,6 +98,7 @@ func (l *Ledger) advance(cards []*card.Card, entries []*entry) {
 }
 
 func (l *Ledger) orderNextStep(c *card.Card) {
+	l.reviewBursts(c)
 	if next := c.NextOrder(l.moment(), l.anyBound); next != nil {
 		l.out.Orders = append(l.out.Orders, CardOrder{Card: c.UUID, Order: next})
 	}

@@ -21,6 +21,8 @@ type request struct {
 	tickets      []Ticket
 	entries      []*entry // none for a dry run
 	job          *jobEntry
+	resumes      *entry        // the paused lease that is to get its room
+	keepsID      string        // the id of the lease that it succeeds, which its own takes over
 	waitFor      time.Duration // 0 means for as long as it takes
 	isStored     bool
 	clientIsGone bool // it is from before a reboot
@@ -32,6 +34,7 @@ type request struct {
 	isForbidden bool      // it waits for a rule to allow it, and not for room
 	activeSince time.Time // when it last began to seek room from outside the queue
 	placedAt    time.Time
+	movePoll    card.Moment // since when the cards must have been polled for leases to be moved
 	rounds      rounds
 }
 
@@ -105,8 +108,16 @@ func (l *Ledger) grantIfReady(r *request) {
 		l.unplace(r)
 		return
 	}
-	if slices.ContainsFunc(r.entries, func(e *entry) bool { return !e.isReady() }) || l.now.Before(r.Draft.Starts) {
+	isPending := func(a *card.Allocation) bool { return !a.IsReady() || !a.IsClear() }
+	if slices.ContainsFunc(r.entries, func(e *entry) bool { return e.anyAllocation(isPending) }) || l.now.Before(r.Draft.Starts) || l.awaitsLastAttempt(r) {
 		return
+	}
+	if r.resumes != nil {
+		l.beginResume(r)
+		return
+	}
+	if r.keepsID != "" {
+		l.rename(r.entries[0], r.keepsID)
 	}
 	for _, e := range r.entries {
 		l.grant(e)
@@ -143,7 +154,7 @@ func (l *Ledger) grant(e *entry) {
 			a.PriorProcesses = append(a.PriorProcesses, process.ID)
 		}
 	}
-	if len(e.request.tickets) == 1 {
+	if len(e.request.tickets) == 1 && e.request.job == nil {
 		e.toldTo = e.request.tickets[0]
 	}
 	granted := e.event(record.EventGranted, e.Spec.Share.Describe()+" on "+e.describeDevices())
@@ -173,7 +184,7 @@ func (l *Ledger) refuseRequest(r *request, refused *refusal.Error) {
 	for _, ticket := range r.tickets {
 		l.refuse(ticket, refused)
 	}
-	if !r.DryRun {
+	if !r.DryRun && (r.resumes == nil || len(r.tickets) > 0) {
 		event := refusalEvent(r.Draft.Owner, refused)
 		event.Task = r.Draft.Task
 		l.emit(event)
@@ -206,6 +217,10 @@ func (l *Ledger) finish(r *request) {
 	}
 	if r.isStored {
 		l.out.Changes.PutWaiter(r.ID, nil)
+	}
+	if r.resumes != nil {
+		r.resumes.pausing.request = nil
+		r.resumes.pausing.notBefore = l.now.Add(resumePause)
 	}
 	if r.job != nil {
 		delete(r.job.requests, r.ID)

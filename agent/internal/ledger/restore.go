@@ -31,7 +31,7 @@ func (l *Ledger) restore(e *entry) {
 	case lost && phase != lease.Restoring:
 		e.Become(lease.Restoring)
 		l.emit(e.event(record.EventRestoring, "its device is gone and will be made again"))
-	case phase == lease.Restoring && e.isReady():
+	case phase == lease.Restoring && e.isReady() && e.resizing == nil:
 		e.Become(lease.Active)
 		l.emit(e.event(record.EventRestored, fmt.Sprintf("it is back on %s; run `fracgpuctl env %s` again", e.describeDevices(), e.ID)))
 	case phase == lease.Loaded && !e.anyAllocation(func(a *card.Allocation) bool { return !a.On.Present }):
@@ -65,7 +65,6 @@ func (l *Ledger) placeAgain(e *entry, a *card.Allocation) bool {
 	if plan == nil || l.commit(plan, []*entry{e}) != nil {
 		return false
 	}
-	a.Device = "" // it counts as lost until it is admitted
 	l.roomChanged = true
 	return true
 }

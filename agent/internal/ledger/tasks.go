@@ -36,6 +36,10 @@ func (l *Ledger) addTaskRequest(j *jobEntry, task record.Task) *request {
 	draft.Task = task.ID
 	draft.Attempt = task.Attempts + 1
 	draft.Holder = j.Supervisor
+	draft.Terms.Restartable = j.Restartable
+	if task.Spec != nil {
+		draft.Spec = *task.Spec
+	}
 	r := l.addRequest(draft, j.Replicas, queued)
 	r.job = j
 	r.Wait = true
@@ -46,6 +50,16 @@ func (l *Ledger) addTaskRequest(j *jobEntry, task record.Task) *request {
 	l.addLeases(r, nil)
 	j.requests[task.ID] = r
 	return r
+}
+
+// awaitsLastAttempt reports whether the request is for a task that is still running, or whose old leases are still ending.
+func (l *Ledger) awaitsLastAttempt(r *request) bool {
+	if r.job == nil {
+		return false
+	}
+	_, index := record.SplitTaskID(r.ID)
+	task := r.job.Task(index)
+	return task.State == record.TaskRunning || len(l.leasesOf(task)) > 0
 }
 
 // leasesOf returns those leases of the task's latest attempt that are not over.
@@ -114,7 +128,7 @@ func (l *Ledger) interruption(j *jobEntry, e *entry) record.End {
 		return e.End
 	}
 	for _, a := range e.allocations {
-		if failure := a.Failure(); failure != "" && j.Restartable {
+		if failure := a.Failure(); failure != "" && j.Restartable && !e.IsInPause() {
 			return record.End{Reason: record.CardFailed, Detail: failure, At: l.now}
 		}
 	}

@@ -61,6 +61,10 @@ func (l *Ledger) viewOfJob(j *jobEntry, only int) JobView {
 	for _, index := range j.Running() {
 		task := withUsage(j.Task(index), l.leasesOf(j.Task(index))...)
 		task.Detail = cmp.Or(task.Interrupted.Detail, task.Detail)
+		if leases := l.leasesOf(task); len(leases) > 0 && leases[0].State() == lease.StatePaused {
+			task.State = record.TaskPaused
+			task.Detail = leases[0].detail()
+		}
 		current.Tasks = append(current.Tasks, task)
 	}
 	view.Apply(current)
@@ -100,10 +104,11 @@ func (l *Ledger) heldBack(match func(owner record.User) bool) []LeaseView {
 // Start is a task whose command is to be started, once on each of its leases.
 type Start struct {
 	Task   string
+	Token  string
 	Leases []string
 }
 
-// Starts returns the tasks that the job's supervisor should start, apart from those whose first lease it knows.
+// Starts returns the tasks that the job's supervisor should start, apart from those whose token it knows.
 // It is done when the caller supervises the job no longer.
 func (l *Ledger) Starts(caller policy.Caller, id string, known []string) (starts []Start, done bool) {
 	j := l.supervisedBy(caller, id)
@@ -112,12 +117,12 @@ func (l *Ledger) Starts(caller policy.Caller, id string, known []string) (starts
 	}
 	for _, index := range j.Running() {
 		task := j.Task(index)
-		if !task.Started.IsZero() || task.Interrupted.Reason != "" || slices.Contains(known, task.Leases[0]) {
+		if !task.Started.IsZero() || task.Interrupted.Reason != "" || slices.Contains(known, task.Token) {
 			continue
 		}
 		leases := l.leasesOf(task)
 		if len(leases) == len(task.Leases) && !slices.ContainsFunc(leases, func(e *entry) bool { return e.Phase() != lease.Active }) {
-			starts = append(starts, Start{Task: task.ID, Leases: task.Leases})
+			starts = append(starts, Start{Task: task.ID, Token: task.Token, Leases: task.Leases})
 		}
 	}
 	return starts, false

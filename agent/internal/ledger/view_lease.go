@@ -33,6 +33,7 @@ type DeviceView struct {
 	Processes []gpu.Process
 	Healthy   bool
 	Watched   bool // its card answers, so Processes is current
+	LimitMiB  int  // what its processes may have now
 	Activity  float64
 	Measured  bool // Activity is known
 }
@@ -103,6 +104,10 @@ func (l *Ledger) viewOf(e *entry) LeaseView {
 		view.Detail = strings.TrimSuffix("from "+l.formatTime(e.Starts)+"; "+r.waitingFor, "; ")
 	case view.State == lease.StateQueued:
 		view.Position = r.position
+		if r.resumes != nil {
+			view.ID = r.resumes.ID
+			view.Detail = "it is paused, and waits to go on: " + view.Detail
+		}
 		if r.job != nil {
 			view.TasksWaiting = r.job.Queued()
 		}
@@ -116,6 +121,7 @@ func (l *Ledger) viewOf(e *entry) LeaseView {
 func (l *Ledger) viewOfAllocation(a *card.Allocation) DeviceView {
 	view := DeviceView{Allocation: a.Allocation, GPU: -1, Processes: a.Processes, Healthy: a.IsHealthy()}
 	view.EnforcedBy = a.CurrentEnforcer()
+	view.LimitMiB = a.LimitMiB()
 	view.Activity, view.Measured = a.Activity(l.now)
 	if a.On != nil {
 		view.GPU = a.On.Facts.Index
@@ -143,6 +149,8 @@ func (e *entry) detail() string {
 			}
 		}
 		return e.Notice()
+	case lease.StatePausing, lease.StatePaused:
+		return e.describePause()
 	case lease.StateEnding:
 		return e.End.Detail
 	}

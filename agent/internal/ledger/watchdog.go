@@ -57,6 +57,9 @@ func (l *Ledger) enforce(c *card.Card) {
 		}
 		if e := l.innermostRunOf(process); e != nil {
 			why := fmt.Sprintf("it ran on GPU %d, outside its share; leave CUDA_VISIBLE_DEVICES as the lease sets it", c.Facts.Index)
+			if e.IsInPause() {
+				why = fmt.Sprintf("it came to GPU %d while its lease was paused", c.Facts.Index)
+			}
 			l.kill(e, process, record.EventTrespass, why)
 		} else {
 			unleased = append(unleased, process)
@@ -79,18 +82,34 @@ func (l *Ledger) innermostRunOf(process gpu.Process) *entry {
 func (l *Ledger) killOverLimit(a *card.Allocation) {
 	for _, process := range a.OverLimit() {
 		why := fmt.Sprintf("its %s brought the lease to %s, over its %s; lease more, or use less",
-			share.FormatSize(process.MemoryMiB), share.FormatSize(gpu.MemoryOf(a.Processes)), share.FormatSize(a.MemoryMiB))
+			share.FormatSize(process.MemoryMiB), share.FormatSize(gpu.MemoryOf(a.Processes)), share.FormatSize(a.LimitMiB()))
 		l.kill(l.byID[a.Lease.ID], process, record.EventOverLimit, why)
+	}
+}
+
+// reviewBursts stops the processes that have not given back the memory of a burst in time.
+func (l *Ledger) reviewBursts(c *card.Card) {
+	toStop := c.ReviewBursts(l.moment())
+	for _, a := range c.Allocations {
+		for _, process := range toStop[a] {
+			if first := l.stop(process, max(l.config.Policy.GracePeriod.Duration, time.Nanosecond), true); first {
+				l.noteStopped(l.byID[a.Lease.ID], process, record.EventOverLimit, "it has kept the memory of a burst, which another lease needs")
+			}
+		}
 	}
 }
 
 // kill ends a process of a lease at once, and tells the owner why.
 func (l *Ledger) kill(e *entry, process gpu.Process, kind record.EventKind, why string) {
 	if first := l.stop(process, 0, false); first {
-		e.Note = fmt.Sprintf("stopped %s (pid %d): %s", process.Command, process.PID, why)
-		l.emit(e.event(kind, e.Note))
-		l.tellOwner(e, []gpu.Process{process}, e.Note)
+		l.noteStopped(e, process, kind, why)
 	}
+}
+
+func (l *Ledger) noteStopped(e *entry, process gpu.Process, kind record.EventKind, why string) {
+	e.Note = fmt.Sprintf("stopped %s (pid %d): %s", process.Command, process.PID, why)
+	l.emit(e.event(kind, e.Note))
+	l.tellOwner(e, []gpu.Process{process}, e.Note)
 }
 
 const howToLease = "get a share with `fracgpuctl run SHARE -- COMMAND`, and see what fits with `fracgpuctl status`"

@@ -40,6 +40,7 @@ type world struct {
 	events                        []record.Event
 	history                       []record.Event
 	killed                        []order.Signal
+	checkpoints                   []order.Checkpoint
 }
 
 func parseConfig(t failer, text string) *config.Config {
@@ -104,6 +105,7 @@ func (w *world) restart() {
 	var seed [32]byte
 	copy(seed[:], fmt.Sprint(w.next()))
 	w.ledger = New(w.settings, stored, fmt.Sprint("boot", w.boots), seed)
+	w.checkpoints = nil
 	for _, c := range w.cards {
 		c.order = nil
 	}
@@ -111,7 +113,7 @@ func (w *world) restart() {
 		w.apply(Found{Card: c.facts})
 		w.work(c, nil)
 	}
-	w.apply(Host{Surveyed: true})
+	w.apply(Host{Surveyed: true, DriverVersion: "580.1"})
 }
 
 func (w *world) reboot() {
@@ -150,6 +152,7 @@ func (w *world) apply(input Input) {
 	for _, reply := range outcome.Replies {
 		w.replies[reply.Ticket] = reply
 	}
+	w.checkpoints = append(w.checkpoints, outcome.Checkpoints...)
 	w.history = append(w.history, outcome.Changes.History...)
 	w.events = append(w.events, outcome.Events...)
 	for _, signal := range outcome.Signals {

@@ -11,6 +11,12 @@ import (
 
 // Call posts an input that the ledger answers, and waits. If ctx ends first, the ledger is told that the caller has gone.
 func (l *Loop) Call(ctx context.Context, input func(ledger.Ticket) ledger.Input) ([]ledger.LeaseView, error) {
+	reply, err := l.Ask(ctx, input)
+	return reply.Leases, err
+}
+
+// Ask is Call for a reply that has more than leases.
+func (l *Loop) Ask(ctx context.Context, input func(ledger.Ticket) ledger.Input) (ledger.Reply, error) {
 	ticket, answer := ledger.Ticket(l.tickets.Add(1)), make(chan ledger.Reply, 1)
 	l.enqueue(func() {
 		l.callers[ticket] = answer
@@ -18,20 +24,20 @@ func (l *Loop) Call(ctx context.Context, input func(ledger.Ticket) ledger.Input)
 	})
 	select {
 	case <-l.stopped:
-		return nil, ErrStopped
+		return ledger.Reply{}, ErrStopped
 	case <-ctx.Done():
 	case reply := <-answer:
 		if reply.Refusal != nil {
-			return nil, reply.Refusal
+			return ledger.Reply{}, reply.Refusal
 		} else if ctx.Err() == nil {
-			return reply.Leases, nil
+			return reply, nil
 		}
 	}
 	l.enqueue(func() {
 		delete(l.callers, ticket)
 		l.apply(ledger.Abandon{Ticket: ticket})
 	})
-	return nil, ctx.Err()
+	return ledger.Reply{}, ctx.Err()
 }
 
 // Read takes a snapshot of the ledger, after everything that was posted before.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fracgpu/fracgpu/agent/internal/checkpoint"
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/order"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
@@ -32,6 +33,13 @@ func (l *Loop) flush() {
 	}
 	if len(outcome.Notices)+len(outcome.Signals) > 0 {
 		go l.tellAndSignal(outcome.Notices, outcome.Signals)
+	}
+	l.unstarted = append(l.unstarted, outcome.Checkpoints...)
+	if l.diskErr == nil { // the next daemon must know of a checkpoint that has begun
+		for _, next := range l.unstarted {
+			go func() { l.Post(ledger.Checkpointed(checkpoint.Run(l.host.Root, l.host.RunDir, next))) }()
+		}
+		l.unstarted = nil
 	}
 	publishErrs := l.updateSpecs(outcome.Published, outcome.Withdrawn)
 	revoked := l.revokeFailed(outcome.Granted, commitErr, publishErrs)

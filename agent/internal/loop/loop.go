@@ -51,6 +51,7 @@ type Loop struct {
 	pending     ledger.Outcome // decided, but not yet stored or carried out
 	reads       []func() (done bool)
 	unpublished map[string]ledger.LeaseView // their CDI specs could not be written yet
+	unstarted   []order.Checkpoint
 	publishedAt time.Time
 	cdiProblem  string
 	diskErr     error

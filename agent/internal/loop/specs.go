@@ -18,14 +18,14 @@ import (
 // updateSpecs writes and removes CDI specs, and tries again those that have failed before.
 // It returns the errors, by lease, that mean that a lease should not be handed out.
 func (l *Loop) updateSpecs(published []ledger.LeaseView, withdrawn []string) map[string]error {
-	for _, lease := range published {
-		l.unpublished[lease.ID] = lease
-	}
 	for _, id := range withdrawn {
 		delete(l.unpublished, id)
 		if err := l.devices.Withdraw(id); err != nil {
 			slog.Warn("a CDI spec was not updated", "error", err)
 		}
+	}
+	for _, lease := range published {
+		l.unpublished[lease.ID] = lease
 	}
 	if len(published) == 0 && len(l.unpublished) > 0 && time.Since(l.publishedAt) < time.Second {
 		return nil

@@ -32,7 +32,16 @@ func cardLabels(card ledger.CardView) []string {
 func collectHost(out chan<- prometheus.Metric, s *snapshot) {
 	gauge(out, "fracgpu_build_info", "The version of fracgpud.", 1, "version", version.Version)
 	gauge(out, "fracgpu_queue_length", "Requests that wait for room.", float64(s.host.Waiting))
-	gauge(out, "fracgpu_leases", "Leases that hold room.", float64(len(s.leases)))
+	paused := 0
+	for _, lease := range s.leases {
+		if len(lease.Devices) == 0 {
+			paused++
+			gauge(out, "fracgpu_lease_paused_memory_bytes", "The GPU memory that a paused lease's processes keep in the host's.", float64(lease.Pause.MemoryMiB())*mebibyte,
+				"lease", lease.ID, "owner", lease.Owner.Name, "team", lease.Team, "name", lease.Name)
+		}
+	}
+	gauge(out, "fracgpu_leases", "Leases that hold room.", float64(len(s.leases)-paused))
+	gauge(out, "fracgpu_leases_paused", "Leases that are paused, and hold no room.", float64(paused))
 	gauge(out, "fracgpu_driver_up", "1 while NVML answers.", flag(s.host.DriverVersion != ""))
 	for _, state := range []vgpu.State{vgpu.NotManaged, vgpu.Ready, vgpu.Installing, vgpu.Failed, vgpu.Blocked, vgpu.RebootRequired} {
 		gauge(out, "fracgpu_driver_state", "1 for the state of the vGPU driver's install.", flag(state == s.host.Driver.State), "state", string(state))

@@ -94,7 +94,10 @@ type Allocation struct {
 	Device         string
 	MemoryMiB      int
 	OverheadMiB    int
-	Guaranteed     bool // the driver should never evict its memory
+	LimitMiB       int // what the driver should hold it to now; above MemoryMiB while it may burst
+	BurstMiB       int
+	Guaranteed     bool // the driver should never evict MemoryMiB
+	Vacant         bool // an MPS lease that has been resized has no process, so its server may take the new limits now
 	ComputePercent int
 	Cgroup         string
 }

@@ -103,6 +103,7 @@ func (c *Card) sizeSoftShare(p pool, r Request, freeMiB int) (record.Allocation,
 		fraction = float64(footprint) / float64(p.capacityMiB) * p.fraction
 	}
 	return record.Allocation{
+		BurstMiB:    p.burstMiB(r, footprint),
 		Isolation:   p.isolation,
 		MemoryMiB:   footprint - p.overheadMiB,
 		OverheadMiB: p.overheadMiB,

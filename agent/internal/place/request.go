@@ -6,6 +6,7 @@ import (
 
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/share"
 )
 
 // Request is what is to be placed.
@@ -78,6 +79,8 @@ func (r Request) Isolations() []record.Isolation {
 		return []record.Isolation{record.Whole}
 	case r.Share.IsProfile():
 		return []record.Isolation{record.MIG}
+	case r.Isolation == record.Any && r.Burst != share.Share{}:
+		return []record.Isolation{record.MPS, record.Timeslice}
 	case r.Isolation == record.Any:
 		return preferred
 	case r.Isolation == record.Hard:

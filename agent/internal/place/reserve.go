@@ -29,6 +29,19 @@ func (cards Cards) Reserve(p Plan, blockers []string) []Reservation {
 	return reservations
 }
 
+// RoomOf returns reservations for the room that a lease has.
+func (cards Cards) RoomOf(lease string) []Reservation {
+	var held Plan
+	for _, c := range cards {
+		for _, a := range c.Allocations {
+			if a.Lease == lease {
+				held = append(held, Admit{Allocation: a})
+			}
+		}
+	}
+	return cards.Reserve(held, nil)
+}
+
 // Card returns the UUID of the card that the room is on.
 func (r Reservation) Card() string { return r.allocation.Card }
 

@@ -107,7 +107,7 @@ func (h *Host) spentSince(start time.Time, q *Quota) float64 {
 	}
 	for i := range h.Leases {
 		if lease := &h.Leases[i]; lease.Granted && q.counts(lease) {
-			spent += min(h.Now.Sub(lease.Created), h.Now.Sub(start)).Hours() * lease.Amount.GPUs
+			spent += min(h.Now.Sub(lease.HoldsFrom()), h.Now.Sub(start)).Hours() * lease.Amount.GPUs
 		}
 	}
 	return spent

@@ -12,6 +12,7 @@ import (
 type Verdict struct {
 	Kind    VerdictKind
 	Plan    place.Plan     // for Fits and Preempt
+	Moves   []Move         // for MakeRoom
 	Refusal *refusal.Error // for Forbidden
 	MayPass bool           // for Forbidden: the rule could allow the request later
 
@@ -27,6 +28,7 @@ type VerdictKind int
 const (
 	Fits      VerdictKind = iota + 1 // the plan gives it room
 	Preempt                          // the plan ends leases; after that, decide again
+	MakeRoom                         // other leases are to move; after that, decide again
 	Promised                         // room that is being freed is set aside for it
 	Forbidden                        // a cap or another team's guarantee is in the way
 	NoRoom                           // Explain says why
@@ -108,7 +110,7 @@ func (p *Pass) checkRules(w *Waiter, asked Amount) (verdict Verdict, forbidden b
 	return Verdict{}, false
 }
 
-// decideOnLaterRoom considers the room that ending leases will free, and then the room that preemption would.
+// decideOnLaterRoom considers the room that ending leases will free, and then the room that moves or preemption would.
 // The plan for the cards as they are now may be nil.
 func (p *Pass) decideOnLaterRoom(w *Waiter, now place.Plan, asked Amount) (verdict Verdict, decided bool) {
 	if p.anyEnding {
@@ -122,6 +124,14 @@ func (p *Pass) decideOnLaterRoom(w *Waiter, now place.Plan, asked Amount) (verdi
 			p.hold(w, cards, later)
 			p.promised[w] = asked
 			return Verdict{Kind: Promised}, true
+		}
+	}
+	if now == nil && !w.Absent && p.host.Config.Policy.MakeRoom {
+		switch moves, plan := p.PlanMoves(w); {
+		case moves != nil && w.DryRun:
+			return Verdict{Kind: Fits, Plan: plan}, true
+		case moves != nil:
+			return Verdict{Kind: MakeRoom, Moves: moves}, true
 		}
 	}
 	if now == nil && w.entitled && !w.DryRun && !w.Absent {

@@ -47,6 +47,9 @@ func (p *Pass) WithWaysOut(w *Waiter, refused *refusal.Error) *refusal.Error {
 	if fits := explain.WhatFits(p.respecting(p.host.Cards, w), w.Placement); len(fits) > 0 {
 		lines = append(lines, "fits now: "+explain.List(fits))
 	}
+	if leases := p.InTheWay(w); len(leases) > 0 {
+		lines = append(lines, "in its way: "+DescribeLeases(leases))
+	}
 	if bookings := p.bookingsDuring(w); p.mustRespect(w, bookings) > 0 {
 		lines = append(lines, "room is booked from "+calendar.Format(bookings[0].Draft.Starts.In(p.host.Now.Location()))+"; a lease that ends by then may fit")
 	}

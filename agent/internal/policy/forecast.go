@@ -53,13 +53,7 @@ func (f Forecast) Starts() map[string]time.Time {
 			plan = f.cards.Place(w.placement)
 		}
 		starts[w.id] = f.now
-		for i, step := range plan {
-			if admit, ok := step.(place.Admit); ok {
-				admit.Allocation.Lease = w.id
-				plan[i] = admit
-			}
-		}
-		f.cards = f.cards.After(plan)
+		f.cards = f.cards.After(plan.For(w.id))
 		if w.ttl > 0 {
 			f.expiries[w.id] = f.now.Add(w.ttl)
 		}

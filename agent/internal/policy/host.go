@@ -27,8 +27,10 @@ type Lease struct {
 	Amount        Amount
 	Granted       bool // its devices are not still being made
 	Ending        bool
-	Busy          bool // it has a process on a card
-	Borrowing     bool // set by MarkBorrowers
+	Busy          bool             // it has a process on a card
+	Isolation     record.Isolation // of its allocations
+	MayMove       bool             // as far as its own state goes
+	Borrowing     bool             // set by MarkBorrowers
 }
 
 // Waiter is a request that has no room yet.
@@ -39,6 +41,7 @@ type Waiter struct {
 	Arrived    time.Time
 	Wait       bool // it may join the queue
 	DryRun     bool
+	Succeeds   bool          // it takes over from a lease that is ending for its sake, and goes before all others
 	Absent     bool          // its client has not come back since the daemon started; it keeps its place, and gets nothing
 	Room       []record.Room // what is kept for it, once it is a booking
 	AdvancedAt time.Time     // when a lease last ended that was there before it

@@ -99,7 +99,7 @@ func (p *Pass) Turn(w *Waiter) float64 {
 	guaranteed := rules.Teams[config.Name(w.Draft.Team)].GuaranteedGPUs
 	w.entitled = guaranteed > 0 && holds+p.sizeOf(w).GPUs <= guaranteed+tolerance
 	switch {
-	case w.Room != nil:
+	case w.Room != nil || w.Succeeds:
 		return booked
 	case w.IsBooking():
 		return math.Inf(1) // it must know what is set aside for the queue
@@ -139,7 +139,7 @@ func (p *Pass) Refresh(waiters []*Waiter) {
 
 // ShouldDecide reports whether to call Decide for a waiter that is in the queue already. If not, it keeps waiting as it was.
 func (p *Pass) ShouldDecide(w *Waiter) bool {
-	if w.outdated || w.IsBooking() {
+	if w.outdated || w.IsBooking() || w.Succeeds {
 		return true
 	}
 	promising := w.entitled || !p.headReserved || p.ceiling.Allows(w.Placement.Share)

@@ -34,6 +34,13 @@ func (p *Pass) hold(w *Waiter, cards place.Cards, plan place.Plan) {
 	p.reservations = append(p.reservations, reservation{room: cards.Reserve(plan, nil), waiter: w.ID})
 }
 
+// Respect has a new pass keep out of room that has been set aside before it.
+func (p *Pass) Respect(room []place.Reservation) {
+	if len(room) > 0 {
+		p.reservations = append(p.reservations, reservation{room: room})
+	}
+}
+
 // Reservations returns all room that the pass has set aside.
 func (p *Pass) Reservations() []place.Reservation {
 	var all []place.Reservation

@@ -30,6 +30,7 @@ type Request struct {
 	Wait      bool
 	WaitFor   time.Duration // 0 means for as long as it takes
 	DryRun    bool
+	Movable   bool
 	Starts    time.Time // for a booking
 	For       *Caller   // the user for whom an admin asks
 }
@@ -73,6 +74,8 @@ func Draft(settings *config.Config, r Request) (record.Lease, *refusal.Error) {
 			HardOnly:    class.HardOnly,
 			Destroy:     class.Destroy,
 			Spread:      class.Spread,
+			Movable:     r.Movable,
+			Pauses:      cmp.Or(class.OnReclaim, settings.Policy.OnReclaim) == config.PauseOnReclaim,
 			MaxRunTime:  maxRunTime(settings, className, r),
 		},
 	}
@@ -100,6 +103,8 @@ func checkClass(settings *config.Config, name string, r Request) *refusal.Error 
 		return refusal.New(refusal.NotAllowed, "class %s is for the groups %s\nchoose another --class, or ask an admin", name, explain.List(class.Groups))
 	case class.HardOnly && r.Spec.Isolation.IsSoft():
 		return refusal.New(refusal.ClassForbids, "class %s needs hard isolation, which %s does not give\nuse --isolation hard, or another --class", name, r.Spec.Isolation)
+	case class.HardOnly && r.Spec.Burst != share.Share{}:
+		return refusal.New(refusal.ClassForbids, "class %s needs hard isolation, and only a soft share can burst", name)
 	case class.NeverIdle && r.Idle > 0:
 		return refusal.New(refusal.ClassForbids, "class %s is never reclaimed as idle\ndrop --idle, or use another --class", name)
 	case class.Idle.Duration > 0 && r.Idle > class.Idle.Duration:
@@ -123,6 +128,21 @@ func checkShare(settings *config.Config, spec record.Spec) *refusal.Error {
 	case spec.Share.IsProfile() && spec.Isolation.IsSoft():
 		return refusal.New(refusal.Invalid, "%s is a MIG profile; for %s ask for a fraction or a size", spec.Share, spec.Isolation)
 	}
+	return checkBurst(spec)
+}
+
+func checkBurst(spec record.Spec) *refusal.Error {
+	isSoft := !spec.Share.IsProfile() && spec.Share.Cards == 0 && (spec.Isolation == record.Any || spec.Isolation.IsSoft())
+	switch burst := spec.Burst; {
+	case burst == share.Share{}:
+		return nil
+	case !isSoft:
+		return refusal.New(refusal.Invalid, "only a soft share can burst: ask for a size or a fraction, through MPS or a time-slice")
+	case burst.IsProfile() || burst.Cards > 1:
+		return refusal.New(refusal.Invalid, "a share bursts to a size, a fraction or whole, not to %s", burst.Describe())
+	case (burst.MemoryMiB > 0 && burst.MemoryMiB < spec.Share.MemoryMiB) || (burst.Fraction > 0 && burst.Fraction < spec.Share.Fraction):
+		return refusal.New(refusal.Invalid, "a burst to %s is less than the share itself", burst.Describe())
+	}
 	return nil
 }
 
@@ -135,6 +155,8 @@ func checkLifetime(settings *config.Config, class string, r Request) *refusal.Er
 			settings.Access.AdminGroup, class)
 	case !r.Starts.IsZero() && (r.Bound || r.Wait):
 		return refusal.New(refusal.Invalid, "a booking is answered at once, and has no command; enter it with `fracgpuctl run --in` when it has begun")
+	case r.Movable && r.Bound:
+		return refusal.New(refusal.Invalid, "a running command cannot be moved; submit it as a --restartable job")
 	case r.Bound:
 		return r.Caller.CheckVisible()
 	}
@@ -162,78 +184,4 @@ func teamFor(settings *config.Config, r Request) (string, *refusal.Error) {
 		return r.Team, nil
 	}
 	return "", refusal.New(refusal.NotAllowed, "%s is not in team %q; teams come from Unix groups\nyour teams: %s", r.Owner().Name, r.Team, explain.List(own))
-}
-
-// ttlFor returns how long the request's lease lasts, or 0 if it does not expire.
-func ttlFor(settings *config.Config, className string, r Request) time.Duration {
-	class := settings.Policy.Classes[config.Name(className)]
-	var usual time.Duration
-	switch {
-	case r.NoExpiry:
-		return 0
-	case r.TTL > 0:
-		return r.TTL
-	case maxRunTime(settings, className, r) > 0:
-		limit := maxRunTime(settings, className, r)
-		return min(cmp.Or(class.TTL.Duration, limit), limit)
-	case r.Bound:
-		usual = cmp.Or(class.TTL.Duration, class.MaxTTL.Duration) // it ends with its command, so only its class limits it
-	default:
-		usual = cmp.Or(class.TTL.Duration, settings.Policy.DefaultTTL.Duration)
-	}
-	return min(usual, maxTTL(settings, className))
-}
-
-// maxTTL returns the longest ttl that a lease of the class may have.
-func maxTTL(settings *config.Config, class string) time.Duration {
-	return cmp.Or(settings.Policy.Classes[config.Name(class)].MaxTTL.Duration, settings.Policy.MaxTTL.Duration)
-}
-
-// checkTTL refuses a ttl that is too long for the class.
-func checkTTL(settings *config.Config, class string, ttl time.Duration) *refusal.Error {
-	limit := maxTTL(settings, class)
-	if ttl <= limit {
-		return nil
-	}
-	return refusal.New(refusal.TTLTooLong, "a hold of %s is longer than max_ttl, %s\nask for --ttl %[2]s or less, and renew it",
-		share.FormatDuration(ttl), share.FormatDuration(limit))
-}
-
-// maxRunTime returns for how long the request's command may run at most, renewals included, or 0 for no such limit.
-func maxRunTime(settings *config.Config, class string, r Request) time.Duration {
-	if !r.Bound || r.Caller.IsAdmin(settings) || settings.Policy.Classes[config.Name(class)].MaxTTL.Duration > 0 {
-		return 0
-	}
-	return time.Duration(settings.Policy.MaxRunTime)
-}
-
-func checkRunTime(limit, total time.Duration) *refusal.Error {
-	if limit == 0 || total <= limit {
-		return nil
-	}
-	return refusal.New(refusal.TTLTooLong, "a run of %s is longer than max_run_time, %s\nhave the job save its work and start it again, or ask an admin",
-		share.FormatDuration(total), share.FormatDuration(limit))
-}
-
-// RenewalTTL returns how long a lease lasts from now after a renewal. With a ttl of 0 that is as long as last time, or as the rules allow.
-func RenewalTTL(settings *config.Config, caller Caller, lease *record.Lease, ttl time.Duration, now time.Time) (time.Duration, *refusal.Error) {
-	if refused := checkTTL(settings, lease.Class, ttl); refused != nil {
-		return 0, refused
-	}
-	limit := lease.Terms.MaxRunTime
-	if caller.IsAdmin(settings) {
-		limit = 0
-	}
-	age := now.Sub(lease.Created)
-	if ttl > 0 {
-		return ttl, checkRunTime(limit, age+ttl)
-	}
-	ttl = min(lease.TTL, maxTTL(settings, lease.Class))
-	if limit == 0 {
-		return ttl, nil
-	}
-	if !lease.Expires.Before(lease.Created.Add(limit)) {
-		return 0, checkRunTime(limit, lease.Expires.Sub(lease.Created)+ttl)
-	}
-	return min(ttl, limit-age), nil
 }

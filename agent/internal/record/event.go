@@ -35,6 +35,14 @@ const (
 	EventBorrowing     EventKind = "borrowing"
 	EventExpiring      EventKind = "expiring"
 	EventIdleWarning   EventKind = "idle_warning"
+	EventMoved         EventKind = "moved"
+	EventResized       EventKind = "resized"
+	EventBurstWarning  EventKind = "burst_warning"
+	EventShrunk        EventKind = "shrunk"
+	EventPausing       EventKind = "pausing"
+	EventPaused        EventKind = "paused"
+	EventUnpaused      EventKind = "unpaused"
+	EventNotPaused     EventKind = "not_paused"
 	EventRestoring     EventKind = "restoring"
 	EventRestored      EventKind = "restored"
 	EventEnding        EventKind = "ending"
@@ -94,6 +102,7 @@ const (
 func (k EventKind) IsHistory() bool {
 	switch k {
 	case EventGranted, EventRefused, EventRenewed, EventExpiring, EventIdleWarning, EventStopping, EventEnded,
+		EventMoved, EventResized, EventBurstWarning, EventShrunk, EventPaused, EventUnpaused, EventNotPaused,
 		EventBooked, EventBookingAtRisk, EventCancelled, EventBudgetWarning, EventSubmitted, EventRequeued, EventTaskEnded,
 		EventIntruder, EventUnleasedWarning, EventUnleasedUsage, EventStateRepaired,
 		EventOverLimit, EventTrespass, EventUnleased,
@@ -111,7 +120,8 @@ type Holding struct {
 	From   time.Time   `json:"from"`
 	Shares []HeldShare `json:"shares"`
 	Advice string      `json:"advice,omitempty"`
-	Use    *Use        `json:"use,omitempty"` // release 1 did not measure it
+	Use    *Use        `json:"use,omitempty"`     // release 1 did not measure it
+	GoesOn bool        `json:"goes_on,omitempty"` // the lease has not ended, and will have another holding
 }
 
 // Use is how much of a holding was used. Each is a part of the whole, from 0 to 1.

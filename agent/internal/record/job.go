@@ -60,7 +60,10 @@ type Task struct {
 	CardFailures int       `json:"card_failures,omitempty"`
 	QueuedAt     time.Time `json:"queued_at,omitzero"` // the seniority that it keeps if it is queued again
 
+	Spec *Spec `json:"spec,omitempty"` // in place of its job's, after a resize
+
 	// The rest is about its latest attempt.
+	Token       string    `json:"token,omitempty"` // stands for the attempt between the daemon and the supervisor
 	Leases      []string  `json:"leases,omitempty"`
 	Started     time.Time `json:"started,omitzero"`
 	Ended       time.Time `json:"ended,omitzero"`
@@ -76,6 +79,7 @@ type TaskState string
 const (
 	TaskQueued    TaskState = "queued"
 	TaskRunning   TaskState = "running"
+	TaskPaused    TaskState = "paused" // it is stored as running
 	TaskSucceeded TaskState = "succeeded"
 	TaskFailed    TaskState = "failed"
 	TaskCancelled TaskState = "cancelled"
@@ -83,4 +87,4 @@ const (
 )
 
 // IsFinished reports whether only a retry can change the state.
-func (s TaskState) IsFinished() bool { return s != TaskQueued && s != TaskRunning }
+func (s TaskState) IsFinished() bool { return s != TaskQueued && s != TaskRunning && s != TaskPaused }

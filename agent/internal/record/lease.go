@@ -2,6 +2,7 @@
 package record
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -68,6 +69,7 @@ type Spec struct {
 	GPU            string      `json:"gpu,omitempty"`
 	Model          string      `json:"model,omitempty"`
 	ComputePercent int         `json:"compute_percent,omitempty"`
+	Burst          share.Share `json:"burst,omitzero"` // how far a soft share may grow into memory that no lease has
 }
 
 // Describe words the shares for people.
@@ -103,6 +105,10 @@ type Lease struct {
 	Yields    time.Time     `json:"yields,omitzero"` // it is in room that is booked from then on, and may be preempted for that
 	LetIn     LetIn         `json:"let_in,omitzero"`
 
+	MovedAt   time.Time `json:"moved_at,omitzero"`
+	HeldSince time.Time `json:"held_since,omitzero"` // its last resize, or the end of its last pause; what it held before is in the history
+	Pause     Pause     `json:"pause,omitzero"`
+
 	// Entered are the processes that have joined the lease with `run --in`. Their descendants count as the holder's do.
 	Entered []proc.ID `json:"entered,omitempty"`
 
@@ -114,6 +120,9 @@ type Lease struct {
 
 // IsBound reports whether the lease lasts only as long as its holder and the holder's descendants.
 func (l *Lease) IsBound() bool { return l.Holder.PID != 0 }
+
+// HoldsFrom returns since when the lease has had its present room.
+func (l *Lease) HoldsFrom() time.Time { return cmp.Or(l.HeldSince, l.Created) }
 
 // HasAttached reports whether the process is the lease's attached holder, or has entered it.
 func (l *Lease) HasAttached(process proc.ID) bool {
@@ -161,6 +170,9 @@ type Terms struct {
 	HardOnly    bool          `json:"hard_only,omitempty"`
 	Destroy     bool          `json:"destroy,omitempty"`
 	Spread      bool          `json:"spread,omitempty"`
+	Movable     bool          `json:"movable,omitempty"`      // it may be moved while it has no process
+	Restartable bool          `json:"restartable,omitempty"`  // it is for a task that may be stopped, and started again elsewhere
+	Pauses      bool          `json:"pauses,omitempty"`       // when it is idle or preempted, it is paused if it can be
 	MaxRunTime  time.Duration `json:"max_run_time,omitempty"` // its owner cannot renew it past this age
 }
 
@@ -195,54 +207,25 @@ type EndReason string
 
 // The reasons for a lease's end.
 const (
-	Released   EndReason = "released"
-	Expired    EndReason = "expired"
-	Abandoned  EndReason = "abandoned"
-	Finished   EndReason = "finished"
-	Idle       EndReason = "idle"
-	Preempted  EndReason = "preempted"
-	Cancelled  EndReason = "cancelled"
-	CardFailed EndReason = "card_failed"
+	Released    EndReason = "released"
+	Expired     EndReason = "expired"
+	Abandoned   EndReason = "abandoned"
+	Finished    EndReason = "finished"
+	Idle        EndReason = "idle"
+	Preempted   EndReason = "preempted"
+	Cancelled   EndReason = "cancelled"
+	CardFailed  EndReason = "card_failed"
+	Moved       EndReason = "moved"
+	Resized     EndReason = "resized"
+	PauseFailed EndReason = "pause_failed"
 )
 
 // IsReclaim reports whether the daemon took the lease back by its own decision.
 func (r EndReason) IsReclaim() bool { return r == Expired || r == Idle || r.AllowsRestart() }
 
 // AllowsRestart reports whether a restartable job whose lease has ended so is queued again.
-func (r EndReason) AllowsRestart() bool { return r == Preempted || r == CardFailed }
-
-// Allocation is one share of a lease, and where it is.
-type Allocation struct {
-	Card           string    `json:"card"` // a UUID; empty while the allocation needs a new place
-	Isolation      Isolation `json:"isolation"`
-	Instance       int       `json:"instance,omitempty"` // the serial of its GPU instance; 0 when it is on the card itself
-	ComputeIndex   int       `json:"unit,omitempty"`     // an index into that instance's Computes
-	Profile        string    `json:"profile,omitempty"`
-	Device         string    `json:"device"` // the UUID that CUDA is given
-	MemoryMiB      int       `json:"memory_mib"`
-	Fraction       float64   `json:"fraction"`
-	ComputePercent int       `json:"compute_percent,omitempty"`
-	EnforcedBy     Enforcer  `json:"enforced_by"`
-	OverheadMiB    int       `json:"overhead_mib,omitempty"` // set aside in addition to MemoryMiB
-
-	// The map and the slices below are replaced, never changed in place, so copies may share them.
-	Env   map[string]string `json:"env,omitempty"`
-	Nodes []gpu.Node        `json:"nodes,omitempty"`
-	Gated bool              `json:"gated,omitempty"` // only the lease's owner can open its instance
-
-	// PriorProcesses were on the card before the lease was granted, so they are never the lease's.
-	PriorProcesses []proc.ID `json:"bystanders,omitempty"`
-}
-
-// FootprintMiB returns how much of its device's memory the allocation takes from others.
-func (a *Allocation) FootprintMiB() int { return a.MemoryMiB + a.OverheadMiB }
-
-// Unplace records that the allocation needs a new place.
-func (a *Allocation) Unplace() {
-	a.Card = ""
-	a.Instance = 0
-	a.ComputeIndex = 0
-	a.Gated = false
+func (r EndReason) AllowsRestart() bool {
+	return r == Preempted || r == CardFailed || r == Moved || r == Resized
 }
 
 // Renew makes the lease last for the ttl from now.

@@ -30,6 +30,8 @@ const (
 	Cancelled        Reason = "CANCELLED"
 	NothingToRetry   Reason = "NOTHING_TO_RETRY"
 	Exists           Reason = "ID_TAKEN"
+	NotPaused        Reason = "NOT_PAUSED"
+	Unsupported      Reason = "UNSUPPORTED"
 	Hardware         Reason = "HARDWARE_ERROR"
 	Storage          Reason = "STORAGE_ERROR"
 )

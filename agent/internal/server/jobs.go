@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/fracgpu/fracgpu/agent/internal/job"
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
@@ -68,10 +69,10 @@ func (s *service) SubmitJob(ctx context.Context, request *fracgpuv1.SubmitJobReq
 func (s *service) AwaitTasks(ctx context.Context, request *fracgpuv1.AwaitTasksRequest) (*fracgpuv1.AwaitTasksResponse, error) {
 	caller := callerOf(ctx)
 	return loop.Await(ctx, s.Loop, func(book *ledger.Ledger) (*fracgpuv1.AwaitTasksResponse, bool) {
-		starts, done := book.Starts(caller, request.GetJob(), request.GetKnownLeaseIds())
+		starts, done := book.Starts(caller, request.GetJob(), request.GetKnownTokens())
 		response := &fracgpuv1.AwaitTasksResponse{Done: done}
 		for _, start := range starts {
-			response.Starts = append(response.Starts, &fracgpuv1.TaskStart{Id: start.Task, LeaseIds: start.Leases})
+			response.Starts = append(response.Starts, &fracgpuv1.TaskStart{Id: start.Task, Token: start.Token, LeaseIds: start.Leases})
 		}
 		return response, done || len(starts) > 0
 	})
@@ -79,13 +80,16 @@ func (s *service) AwaitTasks(ctx context.Context, request *fracgpuv1.AwaitTasksR
 
 func (s *service) FinishTasks(ctx context.Context, request *fracgpuv1.FinishTasksRequest) (*fracgpuv1.FinishTasksResponse, error) {
 	exits := ledger.Exits{Caller: callerOf(ctx), Job: request.GetJob(), Statuses: map[string]int{}}
-	for id, status := range request.GetExitStatuses() {
-		exits.Statuses[id] = int(status)
+	var leases []string
+	for token, status := range request.GetExitStatuses() {
+		exits.Statuses[token] = int(status)
+		lease, _, _ := strings.Cut(token, ".")
+		leases = append(leases, lease)
 	}
 	if slices.ContainsFunc(slices.Collect(maps.Values(exits.Statuses)), func(status int) bool { return status != 0 }) {
 		s.Loop.Refresh(ctx) // it may be the card that has failed
 	}
-	s.Loop.Rescan(ctx, slices.Collect(maps.Keys(exits.Statuses))...)
+	s.Loop.Rescan(ctx, leases...)
 	_, err := s.Loop.Call(ctx, func(ticket ledger.Ticket) ledger.Input {
 		exits.Ticket = ticket
 		return exits

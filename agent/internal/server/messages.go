@@ -28,6 +28,7 @@ func leaseMessage(lease ledger.LeaseView, withSecrets bool) *fracgpuv1.Lease {
 		CreatedAt: timestamp(lease.Created), ExpiresAt: timestamp(lease.Expires), EndReason: string(lease.End.Reason), Note: lease.Note,
 		Class: lease.Class, Team: lease.Team, Preemptible: lease.Terms.Preemptible, Borrowing: lease.Borrowing, QueuePosition: int32(lease.Position),
 		StartsAt: timestamp(lease.Starts), YieldsAt: timestamp(lease.Yields), Task: lease.Task, TasksWaiting: int32(lease.TasksWaiting), Count: int32(lease.Spec.Count),
+		Movable: lease.Terms.Movable, PausedMemoryMib: int32(lease.Pause.MemoryMiB()),
 	}
 	if c := lease.Container; c != (record.Container{}) {
 		message.Container = &fracgpuv1.Container{Namespace: c.Namespace, Pod: c.Pod, Name: c.Name}
@@ -51,6 +52,7 @@ func leaseMessage(lease ledger.LeaseView, withSecrets bool) *fracgpuv1.Lease {
 			Isolation: string(device.Isolation), Profile: device.Profile, MemoryMib: int32(device.MemoryMiB),
 			Fraction: device.Fraction, LimitEnforcedBy: string(device.EnforcedBy),
 			ComputePercent: int32(device.ComputePercent), MemoryUsedMib: int32(device.UsedMiB()),
+			BurstMib: int32(device.BurstMiB), LimitMib: int32(device.LimitMiB),
 		})
 		message.Processes = append(message.Processes, processMessages(device.Processes)...)
 	}

@@ -100,6 +100,12 @@ func toRequest(request *fracgpuv1.CreateLeaseRequest) (policy.Request, error) {
 		TTL: ttl, Name: request.GetName(), RequestID: request.GetRequestId(), DryRun: request.GetDryRun(),
 		Replicas: int(request.GetReplicas()), Bound: request.GetBindToCaller(), NoExpiry: request.GetNoExpiry(),
 	}
+	asked.Movable = request.GetMovable()
+	if request.GetBurst() != "" {
+		if asked.Spec.Burst, err = share.Parse(request.GetBurst()); err != nil {
+			return policy.Request{}, invalid("burst: %v", err)
+		}
+	}
 	var startErr, ownerErr error
 	asked.Starts, startErr = toStart(request.GetStartsAt())
 	if request.GetForUser() != "" {

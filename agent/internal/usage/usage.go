@@ -85,7 +85,7 @@ func (r *Report) addTo(key Key, event record.Event, hours float64) {
 	row := r.rows[key]
 	held := event.Held
 	leased := event.Kind != record.EventUnleasedUsage
-	if leased {
+	if leased && !held.GoesOn {
 		row.Leases++
 	}
 	for _, one := range held.Shares {

@@ -75,7 +75,11 @@ func (w *Worker) capabilitiesOf(device string) (_ []devnode.Capability, err erro
 
 // limitCgroup adds the context's memory to the limit, since the driver counts it.
 func (w *Worker) limitCgroup(allocation order.Allocation) (limited bool, err error) {
-	err = w.device.LimitCgroup(allocation.Cgroup, allocation.MemoryMiB+allocation.OverheadMiB, allocation.Guaranteed)
+	guaranteedMiB := 0
+	if allocation.Guaranteed {
+		guaranteedMiB = allocation.MemoryMiB + allocation.OverheadMiB
+	}
+	err = w.device.LimitCgroup(allocation.Cgroup, guaranteedMiB, allocation.LimitMiB+allocation.OverheadMiB)
 	// Not found is the answer for a cgroup without the dmem controller, and for one that has just gone.
 	if errors.Is(err, gpu.ErrNotSupported) || errors.Is(err, gpu.ErrNotFound) {
 		return false, nil

@@ -17,11 +17,17 @@ import (
 // pool is the MPS daemon of one device, with the leases that it has been prepared for.
 type pool struct {
 	*mps.Monitor
-	admitted map[mps.Limits]map[string]string
+	admitted map[admission]map[string]string
+}
+
+// admission is what a lease has been prepared with. A server takes no new limits for a lease that has clients, so they are given again when it has none.
+type admission struct {
+	mps.Limits
+	vacant bool
 }
 
 func newPool(daemon *mps.Daemon) *pool {
-	return &pool{&mps.Monitor{Daemon: daemon}, map[mps.Limits]map[string]string{}}
+	return &pool{&mps.Monitor{Daemon: daemon}, map[admission]map[string]string{}}
 }
 
 func (h Host) mpsBase(card string) string {
@@ -115,17 +121,19 @@ func (w *Worker) servePool(device string, step order.Admit, indexes []int, admis
 
 // admit prepares the daemon for those of the allocations that it has not been prepared for.
 func (p *pool) admit(allocations []order.Allocation, indexes []int, admissions []order.Admission) {
-	admitted := map[mps.Limits]map[string]string{}
+	admitted := map[admission]map[string]string{}
 	for _, i := range indexes {
-		allocation, admission := allocations[i], &admissions[i]
-		limits := mps.Limits{Lease: allocation.Lease, MemoryMiB: allocation.MemoryMiB, ComputePercent: allocation.ComputePercent}
-		admission.Env = p.admitted[limits]
-		admission.Err = p.Serves(allocation.UID)
-		if admission.Env == nil && admission.Err == nil {
-			admission.Env, admission.Err = p.Admit(limits)
+		allocation, result := allocations[i], &admissions[i]
+		// A client keeps the limit that it has started with, so one that may burst starts with the highest.
+		limits := mps.Limits{Lease: allocation.Lease, MemoryMiB: max(allocation.MemoryMiB, allocation.BurstMiB), ComputePercent: allocation.ComputePercent}
+		wanted := admission{Limits: limits, vacant: allocation.Vacant}
+		result.Env = p.admitted[wanted]
+		result.Err = p.Serves(allocation.UID)
+		if result.Env == nil && result.Err == nil {
+			result.Env, result.Err = p.Admit(limits)
 		}
-		if admission.Err == nil {
-			admitted[limits] = admission.Env
+		if result.Err == nil {
+			admitted[wanted] = result.Env
 		}
 	}
 	p.admitted = admitted

@@ -1,9 +1,11 @@
 package worker
 
 import (
+	"os"
 	"slices"
 	"strings"
 
+	"github.com/fracgpu/fracgpu/agent/internal/checkpoint"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/proc"
@@ -25,7 +27,7 @@ func (w *Worker) processes(state gpu.State) ([]gpu.Process, error) {
 		process.ViaMPS = context.ViaMPS
 		process.Graphics = context.Graphics
 		listed = append(listed, process)
-		if context.ViaMPS || !w.isServer(process.ID) {
+		if (context.ViaMPS || !w.isServer(process.ID)) && !process.Ours {
 			processes = append(processes, process)
 		}
 	}
@@ -69,6 +71,7 @@ func (w *Worker) identify(pid int) gpu.Process {
 		process.UID = uid
 		process.User = w.users[uid]
 		process.Command = info.PrintableCommand()
+		process.Ours = uid == os.Getuid() && checkpoint.IsThrowaway(proc.Arguments(pid))
 	}
 	for depth, ancestor := range proc.Lineage(pid) {
 		process.Lineage = append(process.Lineage, ancestor.ID)

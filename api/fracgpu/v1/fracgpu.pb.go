@@ -70,7 +70,11 @@ type CreateLeaseRequest struct {
 	// Book the lease for then. The call answers at once, with a lease that is "reserved".
 	StartsAt *timestamppb.Timestamp `protobuf:"bytes,19,opt,name=starts_at,json=startsAt,proto3" json:"starts_at,omitempty"`
 	// The name or uid of the user who is to own the lease. It is for admins.
-	ForUser       string `protobuf:"bytes,20,opt,name=for_user,json=forUser,proto3" json:"for_user,omitempty"`
+	ForUser string `protobuf:"bytes,20,opt,name=for_user,json=forUser,proto3" json:"for_user,omitempty"`
+	// The lease may be given other devices while it has no process, to make room for another.
+	Movable bool `protobuf:"varint,21,opt,name=movable,proto3" json:"movable,omitempty"`
+	// A size, a fraction or "whole": how far a soft share may grow into memory that no lease has.
+	Burst         string `protobuf:"bytes,22,opt,name=burst,proto3" json:"burst,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -241,6 +245,20 @@ func (x *CreateLeaseRequest) GetStartsAt() *timestamppb.Timestamp {
 func (x *CreateLeaseRequest) GetForUser() string {
 	if x != nil {
 		return x.ForUser
+	}
+	return ""
+}
+
+func (x *CreateLeaseRequest) GetMovable() bool {
+	if x != nil {
+		return x.Movable
+	}
+	return false
+}
+
+func (x *CreateLeaseRequest) GetBurst() string {
+	if x != nil {
+		return x.Burst
 	}
 	return ""
 }
@@ -726,6 +744,451 @@ func (x *RenewLeaseResponse) GetLease() *Lease {
 	return nil
 }
 
+type ResizeLeaseRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Share         string                 `protobuf:"bytes,2,opt,name=share,proto3" json:"share,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResizeLeaseRequest) Reset() {
+	*x = ResizeLeaseRequest{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResizeLeaseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResizeLeaseRequest) ProtoMessage() {}
+
+func (x *ResizeLeaseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResizeLeaseRequest.ProtoReflect.Descriptor instead.
+func (*ResizeLeaseRequest) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ResizeLeaseRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *ResizeLeaseRequest) GetShare() string {
+	if x != nil {
+		return x.Share
+	}
+	return ""
+}
+
+type ResizeLeaseResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its note says what its processes need to know.
+	Lease         *Lease `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResizeLeaseResponse) Reset() {
+	*x = ResizeLeaseResponse{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResizeLeaseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResizeLeaseResponse) ProtoMessage() {}
+
+func (x *ResizeLeaseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResizeLeaseResponse.ProtoReflect.Descriptor instead.
+func (*ResizeLeaseResponse) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ResizeLeaseResponse) GetLease() *Lease {
+	if x != nil {
+		return x.Lease
+	}
+	return nil
+}
+
+type PauseLeaseRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PauseLeaseRequest) Reset() {
+	*x = PauseLeaseRequest{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseLeaseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseLeaseRequest) ProtoMessage() {}
+
+func (x *PauseLeaseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseLeaseRequest.ProtoReflect.Descriptor instead.
+func (*PauseLeaseRequest) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *PauseLeaseRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type PauseLeaseResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Lease         *Lease                 `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PauseLeaseResponse) Reset() {
+	*x = PauseLeaseResponse{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseLeaseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseLeaseResponse) ProtoMessage() {}
+
+func (x *PauseLeaseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseLeaseResponse.ProtoReflect.Descriptor instead.
+func (*PauseLeaseResponse) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *PauseLeaseResponse) GetLease() *Lease {
+	if x != nil {
+		return x.Lease
+	}
+	return nil
+}
+
+type UnpauseLeaseRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Queue while its card has no room. The lease stays in the queue if the call is cancelled.
+	Wait          bool `protobuf:"varint,2,opt,name=wait,proto3" json:"wait,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnpauseLeaseRequest) Reset() {
+	*x = UnpauseLeaseRequest{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnpauseLeaseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnpauseLeaseRequest) ProtoMessage() {}
+
+func (x *UnpauseLeaseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnpauseLeaseRequest.ProtoReflect.Descriptor instead.
+func (*UnpauseLeaseRequest) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *UnpauseLeaseRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *UnpauseLeaseRequest) GetWait() bool {
+	if x != nil {
+		return x.Wait
+	}
+	return false
+}
+
+type UnpauseLeaseResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Lease         *Lease                 `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnpauseLeaseResponse) Reset() {
+	*x = UnpauseLeaseResponse{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnpauseLeaseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnpauseLeaseResponse) ProtoMessage() {}
+
+func (x *UnpauseLeaseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnpauseLeaseResponse.ProtoReflect.Descriptor instead.
+func (*UnpauseLeaseResponse) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *UnpauseLeaseResponse) GetLease() *Lease {
+	if x != nil {
+		return x.Lease
+	}
+	return nil
+}
+
+type MakeRoomRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// With its dry_run set, nothing is moved.
+	Lease         *CreateLeaseRequest `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MakeRoomRequest) Reset() {
+	*x = MakeRoomRequest{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MakeRoomRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MakeRoomRequest) ProtoMessage() {}
+
+func (x *MakeRoomRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MakeRoomRequest.ProtoReflect.Descriptor instead.
+func (*MakeRoomRequest) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *MakeRoomRequest) GetLease() *CreateLeaseRequest {
+	if x != nil {
+		return x.Lease
+	}
+	return nil
+}
+
+// With neither moves nor leases in the way, the request fits already.
+type MakeRoomResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Moves []*Move                `protobuf:"bytes,1,rep,name=moves,proto3" json:"moves,omitempty"`
+	// If moves cannot help: the fewest leases that would have to end.
+	InTheWay      []*Lease `protobuf:"bytes,2,rep,name=in_the_way,json=inTheWay,proto3" json:"in_the_way,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MakeRoomResponse) Reset() {
+	*x = MakeRoomResponse{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MakeRoomResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MakeRoomResponse) ProtoMessage() {}
+
+func (x *MakeRoomResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MakeRoomResponse.ProtoReflect.Descriptor instead.
+func (*MakeRoomResponse) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *MakeRoomResponse) GetMoves() []*Move {
+	if x != nil {
+		return x.Moves
+	}
+	return nil
+}
+
+func (x *MakeRoomResponse) GetInTheWay() []*Lease {
+	if x != nil {
+		return x.InTheWay
+	}
+	return nil
+}
+
+// Move is one lease that gets other room.
+type Move struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As it was before.
+	Lease *Lease `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	// The indexes of the cards that it goes to.
+	ToGpus []int32 `protobuf:"varint,2,rep,packed,name=to_gpus,json=toGpus,proto3" json:"to_gpus,omitempty"`
+	// Its task is stopped, and started again.
+	Restarts      bool `protobuf:"varint,3,opt,name=restarts,proto3" json:"restarts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Move) Reset() {
+	*x = Move{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Move) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Move) ProtoMessage() {}
+
+func (x *Move) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Move.ProtoReflect.Descriptor instead.
+func (*Move) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *Move) GetLease() *Lease {
+	if x != nil {
+		return x.Lease
+	}
+	return nil
+}
+
+func (x *Move) GetToGpus() []int32 {
+	if x != nil {
+		return x.ToGpus
+	}
+	return nil
+}
+
+func (x *Move) GetRestarts() bool {
+	if x != nil {
+		return x.Restarts
+	}
+	return false
+}
+
 type LabelLeaseRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -737,7 +1200,7 @@ type LabelLeaseRequest struct {
 
 func (x *LabelLeaseRequest) Reset() {
 	*x = LabelLeaseRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[10]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -749,7 +1212,7 @@ func (x *LabelLeaseRequest) String() string {
 func (*LabelLeaseRequest) ProtoMessage() {}
 
 func (x *LabelLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[10]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -762,7 +1225,7 @@ func (x *LabelLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelLeaseRequest.ProtoReflect.Descriptor instead.
 func (*LabelLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{10}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *LabelLeaseRequest) GetId() string {
@@ -788,7 +1251,7 @@ type LabelLeaseResponse struct {
 
 func (x *LabelLeaseResponse) Reset() {
 	*x = LabelLeaseResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[11]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -800,7 +1263,7 @@ func (x *LabelLeaseResponse) String() string {
 func (*LabelLeaseResponse) ProtoMessage() {}
 
 func (x *LabelLeaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[11]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -813,7 +1276,7 @@ func (x *LabelLeaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelLeaseResponse.ProtoReflect.Descriptor instead.
 func (*LabelLeaseResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{11}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *LabelLeaseResponse) GetLease() *Lease {
@@ -835,7 +1298,7 @@ type Container struct {
 
 func (x *Container) Reset() {
 	*x = Container{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[12]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -847,7 +1310,7 @@ func (x *Container) String() string {
 func (*Container) ProtoMessage() {}
 
 func (x *Container) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[12]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -860,7 +1323,7 @@ func (x *Container) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Container.ProtoReflect.Descriptor instead.
 func (*Container) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{12}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Container) GetNamespace() string {
@@ -895,7 +1358,7 @@ type ReleaseLeaseRequest struct {
 
 func (x *ReleaseLeaseRequest) Reset() {
 	*x = ReleaseLeaseRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[13]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -907,7 +1370,7 @@ func (x *ReleaseLeaseRequest) String() string {
 func (*ReleaseLeaseRequest) ProtoMessage() {}
 
 func (x *ReleaseLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[13]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -920,7 +1383,7 @@ func (x *ReleaseLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseLeaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{13}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ReleaseLeaseRequest) GetId() string {
@@ -946,7 +1409,7 @@ type ReleaseLeaseResponse struct {
 
 func (x *ReleaseLeaseResponse) Reset() {
 	*x = ReleaseLeaseResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[14]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -958,7 +1421,7 @@ func (x *ReleaseLeaseResponse) String() string {
 func (*ReleaseLeaseResponse) ProtoMessage() {}
 
 func (x *ReleaseLeaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[14]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -971,7 +1434,7 @@ func (x *ReleaseLeaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseLeaseResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseLeaseResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{14}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ReleaseLeaseResponse) GetLease() *Lease {
@@ -989,7 +1452,7 @@ type GetStatusRequest struct {
 
 func (x *GetStatusRequest) Reset() {
 	*x = GetStatusRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[15]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1001,7 +1464,7 @@ func (x *GetStatusRequest) String() string {
 func (*GetStatusRequest) ProtoMessage() {}
 
 func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[15]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1014,7 +1477,7 @@ func (x *GetStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetStatusRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{15}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{24}
 }
 
 type GetStatusResponse struct {
@@ -1037,7 +1500,7 @@ type GetStatusResponse struct {
 
 func (x *GetStatusResponse) Reset() {
 	*x = GetStatusResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[16]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1049,7 +1512,7 @@ func (x *GetStatusResponse) String() string {
 func (*GetStatusResponse) ProtoMessage() {}
 
 func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[16]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1062,7 +1525,7 @@ func (x *GetStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetStatusResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{16}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *GetStatusResponse) GetGpus() []*Gpu {
@@ -1133,7 +1596,7 @@ type DrainGpuRequest struct {
 
 func (x *DrainGpuRequest) Reset() {
 	*x = DrainGpuRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[17]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1145,7 +1608,7 @@ func (x *DrainGpuRequest) String() string {
 func (*DrainGpuRequest) ProtoMessage() {}
 
 func (x *DrainGpuRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[17]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1158,7 +1621,7 @@ func (x *DrainGpuRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainGpuRequest.ProtoReflect.Descriptor instead.
 func (*DrainGpuRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{17}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *DrainGpuRequest) GetGpu() string {
@@ -1184,7 +1647,7 @@ type DrainGpuResponse struct {
 
 func (x *DrainGpuResponse) Reset() {
 	*x = DrainGpuResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[18]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1196,7 +1659,7 @@ func (x *DrainGpuResponse) String() string {
 func (*DrainGpuResponse) ProtoMessage() {}
 
 func (x *DrainGpuResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[18]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1209,7 +1672,7 @@ func (x *DrainGpuResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainGpuResponse.ProtoReflect.Descriptor instead.
 func (*DrainGpuResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{18}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *DrainGpuResponse) GetGpu() *Gpu {
@@ -1229,7 +1692,7 @@ type ResumeGpuRequest struct {
 
 func (x *ResumeGpuRequest) Reset() {
 	*x = ResumeGpuRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[19]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1241,7 +1704,7 @@ func (x *ResumeGpuRequest) String() string {
 func (*ResumeGpuRequest) ProtoMessage() {}
 
 func (x *ResumeGpuRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[19]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1254,7 +1717,7 @@ func (x *ResumeGpuRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeGpuRequest.ProtoReflect.Descriptor instead.
 func (*ResumeGpuRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{19}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ResumeGpuRequest) GetGpu() string {
@@ -1273,7 +1736,7 @@ type ResumeGpuResponse struct {
 
 func (x *ResumeGpuResponse) Reset() {
 	*x = ResumeGpuResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[20]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1285,7 +1748,7 @@ func (x *ResumeGpuResponse) String() string {
 func (*ResumeGpuResponse) ProtoMessage() {}
 
 func (x *ResumeGpuResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[20]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1298,7 +1761,7 @@ func (x *ResumeGpuResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeGpuResponse.ProtoReflect.Descriptor instead.
 func (*ResumeGpuResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{20}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ResumeGpuResponse) GetGpu() *Gpu {
@@ -1318,7 +1781,7 @@ type ResetGpuRequest struct {
 
 func (x *ResetGpuRequest) Reset() {
 	*x = ResetGpuRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1330,7 +1793,7 @@ func (x *ResetGpuRequest) String() string {
 func (*ResetGpuRequest) ProtoMessage() {}
 
 func (x *ResetGpuRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[21]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1343,7 +1806,7 @@ func (x *ResetGpuRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetGpuRequest.ProtoReflect.Descriptor instead.
 func (*ResetGpuRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{21}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ResetGpuRequest) GetGpu() string {
@@ -1362,7 +1825,7 @@ type ResetGpuResponse struct {
 
 func (x *ResetGpuResponse) Reset() {
 	*x = ResetGpuResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1374,7 +1837,7 @@ func (x *ResetGpuResponse) String() string {
 func (*ResetGpuResponse) ProtoMessage() {}
 
 func (x *ResetGpuResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[22]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1387,7 +1850,7 @@ func (x *ResetGpuResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetGpuResponse.ProtoReflect.Descriptor instead.
 func (*ResetGpuResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{22}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ResetGpuResponse) GetGpu() *Gpu {
@@ -1406,7 +1869,7 @@ type InstallDriverRequest struct {
 
 func (x *InstallDriverRequest) Reset() {
 	*x = InstallDriverRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1418,7 +1881,7 @@ func (x *InstallDriverRequest) String() string {
 func (*InstallDriverRequest) ProtoMessage() {}
 
 func (x *InstallDriverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[23]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1431,7 +1894,7 @@ func (x *InstallDriverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallDriverRequest.ProtoReflect.Descriptor instead.
 func (*InstallDriverRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{23}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *InstallDriverRequest) GetDryRun() bool {
@@ -1451,7 +1914,7 @@ type InstallDriverResponse struct {
 
 func (x *InstallDriverResponse) Reset() {
 	*x = InstallDriverResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[24]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1463,7 +1926,7 @@ func (x *InstallDriverResponse) String() string {
 func (*InstallDriverResponse) ProtoMessage() {}
 
 func (x *InstallDriverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[24]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1476,7 +1939,7 @@ func (x *InstallDriverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallDriverResponse.ProtoReflect.Descriptor instead.
 func (*InstallDriverResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{24}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *InstallDriverResponse) GetPlan() []string {
@@ -1510,7 +1973,7 @@ type Driver struct {
 
 func (x *Driver) Reset() {
 	*x = Driver{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[25]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1522,7 +1985,7 @@ func (x *Driver) String() string {
 func (*Driver) ProtoMessage() {}
 
 func (x *Driver) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[25]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1535,7 +1998,7 @@ func (x *Driver) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Driver.ProtoReflect.Descriptor instead.
 func (*Driver) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{25}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Driver) GetState() string {
@@ -1623,7 +2086,7 @@ type ListHistoryRequest struct {
 
 func (x *ListHistoryRequest) Reset() {
 	*x = ListHistoryRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1635,7 +2098,7 @@ func (x *ListHistoryRequest) String() string {
 func (*ListHistoryRequest) ProtoMessage() {}
 
 func (x *ListHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1648,7 +2111,7 @@ func (x *ListHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHistoryRequest.ProtoReflect.Descriptor instead.
 func (*ListHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{26}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListHistoryRequest) GetLeaseId() string {
@@ -1688,7 +2151,7 @@ type ListHistoryResponse struct {
 
 func (x *ListHistoryResponse) Reset() {
 	*x = ListHistoryResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[27]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1700,7 +2163,7 @@ func (x *ListHistoryResponse) String() string {
 func (*ListHistoryResponse) ProtoMessage() {}
 
 func (x *ListHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[27]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1713,7 +2176,7 @@ func (x *ListHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHistoryResponse.ProtoReflect.Descriptor instead.
 func (*ListHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{27}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListHistoryResponse) GetEvents() []*Event {
@@ -1740,7 +2203,7 @@ type GetUsageRequest struct {
 
 func (x *GetUsageRequest) Reset() {
 	*x = GetUsageRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[28]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1752,7 +2215,7 @@ func (x *GetUsageRequest) String() string {
 func (*GetUsageRequest) ProtoMessage() {}
 
 func (x *GetUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[28]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1765,7 +2228,7 @@ func (x *GetUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetUsageRequest.ProtoReflect.Descriptor instead.
 func (*GetUsageRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{28}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *GetUsageRequest) GetSince() *timestamppb.Timestamp {
@@ -1821,7 +2284,7 @@ type GetUsageResponse struct {
 
 func (x *GetUsageResponse) Reset() {
 	*x = GetUsageResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[29]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1833,7 +2296,7 @@ func (x *GetUsageResponse) String() string {
 func (*GetUsageResponse) ProtoMessage() {}
 
 func (x *GetUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[29]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1846,7 +2309,7 @@ func (x *GetUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetUsageResponse.ProtoReflect.Descriptor instead.
 func (*GetUsageResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{29}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *GetUsageResponse) GetSince() *timestamppb.Timestamp {
@@ -1918,7 +2381,7 @@ type UsageRow struct {
 
 func (x *UsageRow) Reset() {
 	*x = UsageRow{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[30]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1930,7 +2393,7 @@ func (x *UsageRow) String() string {
 func (*UsageRow) ProtoMessage() {}
 
 func (x *UsageRow) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[30]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1943,7 +2406,7 @@ func (x *UsageRow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageRow.ProtoReflect.Descriptor instead.
 func (*UsageRow) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{30}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *UsageRow) GetUser() string {
@@ -2040,7 +2503,7 @@ type GetQuotaRequest struct {
 
 func (x *GetQuotaRequest) Reset() {
 	*x = GetQuotaRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[31]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2052,7 +2515,7 @@ func (x *GetQuotaRequest) String() string {
 func (*GetQuotaRequest) ProtoMessage() {}
 
 func (x *GetQuotaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[31]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2065,7 +2528,7 @@ func (x *GetQuotaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetQuotaRequest.ProtoReflect.Descriptor instead.
 func (*GetQuotaRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{31}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *GetQuotaRequest) GetUser() string {
@@ -2085,7 +2548,7 @@ type GetQuotaResponse struct {
 
 func (x *GetQuotaResponse) Reset() {
 	*x = GetQuotaResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[32]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2097,7 +2560,7 @@ func (x *GetQuotaResponse) String() string {
 func (*GetQuotaResponse) ProtoMessage() {}
 
 func (x *GetQuotaResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[32]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2110,7 +2573,7 @@ func (x *GetQuotaResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetQuotaResponse.ProtoReflect.Descriptor instead.
 func (*GetQuotaResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{32}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *GetQuotaResponse) GetQuotas() []*Quota {
@@ -2140,7 +2603,7 @@ type Quota struct {
 
 func (x *Quota) Reset() {
 	*x = Quota{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[33]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2152,7 +2615,7 @@ func (x *Quota) String() string {
 func (*Quota) ProtoMessage() {}
 
 func (x *Quota) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[33]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2165,7 +2628,7 @@ func (x *Quota) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Quota.ProtoReflect.Descriptor instead.
 func (*Quota) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{33}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Quota) GetKind() string {
@@ -2252,7 +2715,7 @@ type Budget struct {
 
 func (x *Budget) Reset() {
 	*x = Budget{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[34]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2264,7 +2727,7 @@ func (x *Budget) String() string {
 func (*Budget) ProtoMessage() {}
 
 func (x *Budget) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[34]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2277,7 +2740,7 @@ func (x *Budget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Budget.ProtoReflect.Descriptor instead.
 func (*Budget) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{34}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Budget) GetPeriod() string {
@@ -2321,7 +2784,7 @@ type Advice struct {
 
 func (x *Advice) Reset() {
 	*x = Advice{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[35]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2333,7 +2796,7 @@ func (x *Advice) String() string {
 func (*Advice) ProtoMessage() {}
 
 func (x *Advice) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[35]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2346,7 +2809,7 @@ func (x *Advice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Advice.ProtoReflect.Descriptor instead.
 func (*Advice) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{35}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Advice) GetLeaseId() string {
@@ -2387,7 +2850,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[36]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2399,7 +2862,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[36]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2412,7 +2875,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{36}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *WatchEventsRequest) GetLeaseId() string {
@@ -2431,7 +2894,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[37]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2443,7 +2906,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[37]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2456,7 +2919,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{37}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *WatchEventsResponse) GetEvent() *Event {
@@ -2477,7 +2940,7 @@ type Lease struct {
 	// What was asked for, in its usual spelling.
 	Share string `protobuf:"bytes,5,opt,name=share,proto3" json:"share,omitempty"`
 	// "queued", "reserved" (booked for later), "preparing", "active", "restoring" (its devices are being made again),
-	// "ending" or "ended"; "planned" in a dry run.
+	// "pausing", "paused", "ending" or "ended"; "planned" in a dry run.
 	State string `protobuf:"bytes,6,opt,name=state,proto3" json:"state,omitempty"`
 	// For people: what the lease is waiting for, or why it ended.
 	Detail    string                 `protobuf:"bytes,7,opt,name=detail,proto3" json:"detail,omitempty"`
@@ -2490,7 +2953,8 @@ type Lease struct {
 	// Only its owner and admins see it.
 	RequestId string     `protobuf:"bytes,12,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	Processes []*Process `protobuf:"bytes,13,rep,name=processes,proto3" json:"processes,omitempty"`
-	// Once it is ending: "released", "expired", "abandoned", "finished", "idle", "preempted", "cancelled" or "card_failed".
+	// Once it is ending: "released", "expired", "abandoned", "finished", "idle", "preempted", "cancelled",
+	// "card_failed", "moved", "resized" or "pause_failed".
 	EndReason string `protobuf:"bytes,14,opt,name=end_reason,json=endReason,proto3" json:"end_reason,omitempty"`
 	// What a container runtime takes as a device: "fracgpu.io/lease=ID". With ".bare" added it
 	// sets none of the variables that another lease would overwrite. For a lease with no expiry it is cdi_alias, if that is set.
@@ -2519,14 +2983,17 @@ type Lease struct {
 	// While it is queued for a task: how many of the job's tasks wait, with this one.
 	TasksWaiting int32 `protobuf:"varint,28,opt,name=tasks_waiting,json=tasksWaiting,proto3" json:"tasks_waiting,omitempty"`
 	// How many of share were asked for.
-	Count         int32 `protobuf:"varint,29,opt,name=count,proto3" json:"count,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Count   int32 `protobuf:"varint,29,opt,name=count,proto3" json:"count,omitempty"`
+	Movable bool  `protobuf:"varint,30,opt,name=movable,proto3" json:"movable,omitempty"`
+	// How much of the host's memory its paused processes have for their GPU memory.
+	PausedMemoryMib int32 `protobuf:"varint,31,opt,name=paused_memory_mib,json=pausedMemoryMib,proto3" json:"paused_memory_mib,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[38]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2538,7 +3005,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[38]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2551,7 +3018,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{38}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Lease) GetId() string {
@@ -2757,6 +3224,20 @@ func (x *Lease) GetCount() int32 {
 	return 0
 }
 
+func (x *Lease) GetMovable() bool {
+	if x != nil {
+		return x.Movable
+	}
+	return false
+}
+
+func (x *Lease) GetPausedMemoryMib() int32 {
+	if x != nil {
+		return x.PausedMemoryMib
+	}
+	return 0
+}
+
 // Device is one share of a lease.
 type Device struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2782,14 +3263,17 @@ type Device struct {
 	// The part of the time in which its own processes computed, 0 to 1. Unset where that cannot be measured.
 	Utilization *float64 `protobuf:"fixed64,12,opt,name=utilization,proto3,oneof" json:"utilization,omitempty"`
 	// False while its card or its instance has a fault.
-	Healthy       bool `protobuf:"varint,13,opt,name=healthy,proto3" json:"healthy,omitempty"`
+	Healthy bool `protobuf:"varint,13,opt,name=healthy,proto3" json:"healthy,omitempty"`
+	// For a share that may burst: the most that it may ever use, and what it may use now.
+	BurstMib      int32 `protobuf:"varint,14,opt,name=burst_mib,json=burstMib,proto3" json:"burst_mib,omitempty"`
+	LimitMib      int32 `protobuf:"varint,15,opt,name=limit_mib,json=limitMib,proto3" json:"limit_mib,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[39]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2801,7 +3285,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[39]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2814,7 +3298,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{39}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Device) GetGpu() int32 {
@@ -2908,6 +3392,20 @@ func (x *Device) GetHealthy() bool {
 	return false
 }
 
+func (x *Device) GetBurstMib() int32 {
+	if x != nil {
+		return x.BurstMib
+	}
+	return 0
+}
+
+func (x *Device) GetLimitMib() int32 {
+	if x != nil {
+		return x.LimitMib
+	}
+	return 0
+}
+
 // Process is a process that uses a GPU.
 type Process struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -2923,7 +3421,7 @@ type Process struct {
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[40]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2935,7 +3433,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[40]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2948,7 +3446,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{40}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Process) GetPid() int32 {
@@ -3033,7 +3531,7 @@ type Gpu struct {
 
 func (x *Gpu) Reset() {
 	*x = Gpu{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[41]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3045,7 +3543,7 @@ func (x *Gpu) String() string {
 func (*Gpu) ProtoMessage() {}
 
 func (x *Gpu) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[41]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3058,7 +3556,7 @@ func (x *Gpu) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
 func (*Gpu) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{41}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Gpu) GetIndex() int32 {
@@ -3257,7 +3755,7 @@ type Profile struct {
 
 func (x *Profile) Reset() {
 	*x = Profile{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[42]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3269,7 +3767,7 @@ func (x *Profile) String() string {
 func (*Profile) ProtoMessage() {}
 
 func (x *Profile) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[42]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3282,7 +3780,7 @@ func (x *Profile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Profile.ProtoReflect.Descriptor instead.
 func (*Profile) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{42}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Profile) GetName() string {
@@ -3332,7 +3830,7 @@ type Instance struct {
 
 func (x *Instance) Reset() {
 	*x = Instance{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[43]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3344,7 +3842,7 @@ func (x *Instance) String() string {
 func (*Instance) ProtoMessage() {}
 
 func (x *Instance) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[43]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3357,7 +3855,7 @@ func (x *Instance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Instance.ProtoReflect.Descriptor instead.
 func (*Instance) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{43}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Instance) GetProfile() string {
@@ -3416,7 +3914,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[44]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3428,7 +3926,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[44]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3441,7 +3939,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{44}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Warning) GetCode() string {
@@ -3488,7 +3986,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[45]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3500,7 +3998,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[45]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3513,7 +4011,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{45}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -3584,7 +4082,7 @@ var File_fracgpu_v1_fracgpu_proto protoreflect.FileDescriptor
 const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\n" +
 	"\x18fracgpu/v1/fracgpu.proto\x12\n" +
-	"fracgpu.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x86\x05\n" +
+	"fracgpu.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb6\x05\n" +
 	"\x12CreateLeaseRequest\x12\x14\n" +
 	"\x05share\x18\x01 \x01(\tR\x05share\x12\x1c\n" +
 	"\tisolation\x18\x02 \x01(\tR\tisolation\x12\x14\n" +
@@ -3607,7 +4105,9 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x04idle\x18\x11 \x01(\v2\x19.google.protobuf.DurationR\x04idle\x12\x1b\n" +
 	"\tno_expiry\x18\x12 \x01(\bR\bnoExpiry\x127\n" +
 	"\tstarts_at\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\bstartsAt\x12\x19\n" +
-	"\bfor_user\x18\x14 \x01(\tR\aforUser\"i\n" +
+	"\bfor_user\x18\x14 \x01(\tR\aforUser\x12\x18\n" +
+	"\amovable\x18\x15 \x01(\bR\amovable\x12\x14\n" +
+	"\x05burst\x18\x16 \x01(\tR\x05burst\"i\n" +
 	"\x13CreateLeaseResponse\x12'\n" +
 	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\x12)\n" +
 	"\x06leases\x18\x02 \x03(\v2\x11.fracgpu.v1.LeaseR\x06leases\":\n" +
@@ -3633,7 +4133,31 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12+\n" +
 	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"=\n" +
 	"\x12RenewLeaseResponse\x12'\n" +
-	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\"X\n" +
+	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\":\n" +
+	"\x12ResizeLeaseRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05share\x18\x02 \x01(\tR\x05share\">\n" +
+	"\x13ResizeLeaseResponse\x12'\n" +
+	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\"#\n" +
+	"\x11PauseLeaseRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"=\n" +
+	"\x12PauseLeaseResponse\x12'\n" +
+	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\"9\n" +
+	"\x13UnpauseLeaseRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
+	"\x04wait\x18\x02 \x01(\bR\x04wait\"?\n" +
+	"\x14UnpauseLeaseResponse\x12'\n" +
+	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\"G\n" +
+	"\x0fMakeRoomRequest\x124\n" +
+	"\x05lease\x18\x01 \x01(\v2\x1e.fracgpu.v1.CreateLeaseRequestR\x05lease\"k\n" +
+	"\x10MakeRoomResponse\x12&\n" +
+	"\x05moves\x18\x01 \x03(\v2\x10.fracgpu.v1.MoveR\x05moves\x12/\n" +
+	"\n" +
+	"in_the_way\x18\x02 \x03(\v2\x11.fracgpu.v1.LeaseR\binTheWay\"d\n" +
+	"\x04Move\x12'\n" +
+	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\x12\x17\n" +
+	"\ato_gpus\x18\x02 \x03(\x05R\x06toGpus\x12\x1a\n" +
+	"\brestarts\x18\x03 \x01(\bR\brestarts\"X\n" +
 	"\x11LabelLeaseRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x123\n" +
 	"\tcontainer\x18\x02 \x01(\v2\x15.fracgpu.v1.ContainerR\tcontainer\"=\n" +
@@ -3756,7 +4280,7 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x12WatchEventsRequest\x12\x19\n" +
 	"\blease_id\x18\x01 \x01(\tR\aleaseId\">\n" +
 	"\x13WatchEventsResponse\x12'\n" +
-	"\x05event\x18\x01 \x01(\v2\x11.fracgpu.v1.EventR\x05event\"\xa3\b\n" +
+	"\x05event\x18\x01 \x01(\v2\x11.fracgpu.v1.EventR\x05event\"\xe9\b\n" +
 	"\x05Lease\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x1b\n" +
@@ -3792,10 +4316,12 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\tcdi_alias\x18\x1a \x01(\tR\bcdiAlias\x12\x12\n" +
 	"\x04task\x18\x1b \x01(\tR\x04task\x12#\n" +
 	"\rtasks_waiting\x18\x1c \x01(\x05R\ftasksWaiting\x12\x14\n" +
-	"\x05count\x18\x1d \x01(\x05R\x05count\x1a6\n" +
+	"\x05count\x18\x1d \x01(\x05R\x05count\x12\x18\n" +
+	"\amovable\x18\x1e \x01(\bR\amovable\x12*\n" +
+	"\x11paused_memory_mib\x18\x1f \x01(\x05R\x0fpausedMemoryMib\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa0\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xda\x03\n" +
 	"\x06Device\x12\x10\n" +
 	"\x03gpu\x18\x01 \x01(\x05R\x03gpu\x12\x12\n" +
 	"\x04uuid\x18\x02 \x01(\tR\x04uuid\x12\x1c\n" +
@@ -3811,7 +4337,9 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	" \x01(\x05R\x0ecomputePercent\x12&\n" +
 	"\x0fmemory_used_mib\x18\v \x01(\x05R\rmemoryUsedMib\x12%\n" +
 	"\vutilization\x18\f \x01(\x01H\x00R\vutilization\x88\x01\x01\x12\x18\n" +
-	"\ahealthy\x18\r \x01(\bR\ahealthyB\x0e\n" +
+	"\ahealthy\x18\r \x01(\bR\ahealthy\x12\x1b\n" +
+	"\tburst_mib\x18\x0e \x01(\x05R\bburstMib\x12\x1b\n" +
+	"\tlimit_mib\x18\x0f \x01(\x05R\blimitMibB\x0e\n" +
 	"\f_utilization\"\x84\x01\n" +
 	"\aProcess\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\x05R\x03pid\x12\x12\n" +
@@ -3888,7 +4416,7 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x04task\x18\b \x01(\tR\x04task\x12$\n" +
 	"\vexit_status\x18\t \x01(\x05H\x00R\n" +
 	"exitStatus\x88\x01\x01B\x0e\n" +
-	"\f_exit_status2\xd7\t\n" +
+	"\f_exit_status2\x8e\f\n" +
 	"\fLeaseService\x12N\n" +
 	"\vCreateLease\x12\x1e.fracgpu.v1.CreateLeaseRequest\x1a\x1f.fracgpu.v1.CreateLeaseResponse\x12N\n" +
 	"\vAttachLease\x12\x1e.fracgpu.v1.AttachLeaseRequest\x1a\x1f.fracgpu.v1.AttachLeaseResponse\x12E\n" +
@@ -3896,7 +4424,12 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\n" +
 	"ListLeases\x12\x1d.fracgpu.v1.ListLeasesRequest\x1a\x1e.fracgpu.v1.ListLeasesResponse\x12K\n" +
 	"\n" +
-	"RenewLease\x12\x1d.fracgpu.v1.RenewLeaseRequest\x1a\x1e.fracgpu.v1.RenewLeaseResponse\x12K\n" +
+	"RenewLease\x12\x1d.fracgpu.v1.RenewLeaseRequest\x1a\x1e.fracgpu.v1.RenewLeaseResponse\x12N\n" +
+	"\vResizeLease\x12\x1e.fracgpu.v1.ResizeLeaseRequest\x1a\x1f.fracgpu.v1.ResizeLeaseResponse\x12K\n" +
+	"\n" +
+	"PauseLease\x12\x1d.fracgpu.v1.PauseLeaseRequest\x1a\x1e.fracgpu.v1.PauseLeaseResponse\x12Q\n" +
+	"\fUnpauseLease\x12\x1f.fracgpu.v1.UnpauseLeaseRequest\x1a .fracgpu.v1.UnpauseLeaseResponse\x12E\n" +
+	"\bMakeRoom\x12\x1b.fracgpu.v1.MakeRoomRequest\x1a\x1c.fracgpu.v1.MakeRoomResponse\x12K\n" +
 	"\n" +
 	"LabelLease\x12\x1d.fracgpu.v1.LabelLeaseRequest\x1a\x1e.fracgpu.v1.LabelLeaseResponse\x12Q\n" +
 	"\fReleaseLease\x12\x1f.fracgpu.v1.ReleaseLeaseRequest\x1a .fracgpu.v1.ReleaseLeaseResponse\x12H\n" +
@@ -3922,7 +4455,7 @@ func file_fracgpu_v1_fracgpu_proto_rawDescGZIP() []byte {
 	return file_fracgpu_v1_fracgpu_proto_rawDescData
 }
 
-var file_fracgpu_v1_fracgpu_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
+var file_fracgpu_v1_fracgpu_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
 var file_fracgpu_v1_fracgpu_proto_goTypes = []any{
 	(*CreateLeaseRequest)(nil),    // 0: fracgpu.v1.CreateLeaseRequest
 	(*CreateLeaseResponse)(nil),   // 1: fracgpu.v1.CreateLeaseResponse
@@ -3934,132 +4467,156 @@ var file_fracgpu_v1_fracgpu_proto_goTypes = []any{
 	(*ListLeasesResponse)(nil),    // 7: fracgpu.v1.ListLeasesResponse
 	(*RenewLeaseRequest)(nil),     // 8: fracgpu.v1.RenewLeaseRequest
 	(*RenewLeaseResponse)(nil),    // 9: fracgpu.v1.RenewLeaseResponse
-	(*LabelLeaseRequest)(nil),     // 10: fracgpu.v1.LabelLeaseRequest
-	(*LabelLeaseResponse)(nil),    // 11: fracgpu.v1.LabelLeaseResponse
-	(*Container)(nil),             // 12: fracgpu.v1.Container
-	(*ReleaseLeaseRequest)(nil),   // 13: fracgpu.v1.ReleaseLeaseRequest
-	(*ReleaseLeaseResponse)(nil),  // 14: fracgpu.v1.ReleaseLeaseResponse
-	(*GetStatusRequest)(nil),      // 15: fracgpu.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),     // 16: fracgpu.v1.GetStatusResponse
-	(*DrainGpuRequest)(nil),       // 17: fracgpu.v1.DrainGpuRequest
-	(*DrainGpuResponse)(nil),      // 18: fracgpu.v1.DrainGpuResponse
-	(*ResumeGpuRequest)(nil),      // 19: fracgpu.v1.ResumeGpuRequest
-	(*ResumeGpuResponse)(nil),     // 20: fracgpu.v1.ResumeGpuResponse
-	(*ResetGpuRequest)(nil),       // 21: fracgpu.v1.ResetGpuRequest
-	(*ResetGpuResponse)(nil),      // 22: fracgpu.v1.ResetGpuResponse
-	(*InstallDriverRequest)(nil),  // 23: fracgpu.v1.InstallDriverRequest
-	(*InstallDriverResponse)(nil), // 24: fracgpu.v1.InstallDriverResponse
-	(*Driver)(nil),                // 25: fracgpu.v1.Driver
-	(*ListHistoryRequest)(nil),    // 26: fracgpu.v1.ListHistoryRequest
-	(*ListHistoryResponse)(nil),   // 27: fracgpu.v1.ListHistoryResponse
-	(*GetUsageRequest)(nil),       // 28: fracgpu.v1.GetUsageRequest
-	(*GetUsageResponse)(nil),      // 29: fracgpu.v1.GetUsageResponse
-	(*UsageRow)(nil),              // 30: fracgpu.v1.UsageRow
-	(*GetQuotaRequest)(nil),       // 31: fracgpu.v1.GetQuotaRequest
-	(*GetQuotaResponse)(nil),      // 32: fracgpu.v1.GetQuotaResponse
-	(*Quota)(nil),                 // 33: fracgpu.v1.Quota
-	(*Budget)(nil),                // 34: fracgpu.v1.Budget
-	(*Advice)(nil),                // 35: fracgpu.v1.Advice
-	(*WatchEventsRequest)(nil),    // 36: fracgpu.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),   // 37: fracgpu.v1.WatchEventsResponse
-	(*Lease)(nil),                 // 38: fracgpu.v1.Lease
-	(*Device)(nil),                // 39: fracgpu.v1.Device
-	(*Process)(nil),               // 40: fracgpu.v1.Process
-	(*Gpu)(nil),                   // 41: fracgpu.v1.Gpu
-	(*Profile)(nil),               // 42: fracgpu.v1.Profile
-	(*Instance)(nil),              // 43: fracgpu.v1.Instance
-	(*Warning)(nil),               // 44: fracgpu.v1.Warning
-	(*Event)(nil),                 // 45: fracgpu.v1.Event
-	nil,                           // 46: fracgpu.v1.Lease.EnvEntry
-	(*durationpb.Duration)(nil),   // 47: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 48: google.protobuf.Timestamp
+	(*ResizeLeaseRequest)(nil),    // 10: fracgpu.v1.ResizeLeaseRequest
+	(*ResizeLeaseResponse)(nil),   // 11: fracgpu.v1.ResizeLeaseResponse
+	(*PauseLeaseRequest)(nil),     // 12: fracgpu.v1.PauseLeaseRequest
+	(*PauseLeaseResponse)(nil),    // 13: fracgpu.v1.PauseLeaseResponse
+	(*UnpauseLeaseRequest)(nil),   // 14: fracgpu.v1.UnpauseLeaseRequest
+	(*UnpauseLeaseResponse)(nil),  // 15: fracgpu.v1.UnpauseLeaseResponse
+	(*MakeRoomRequest)(nil),       // 16: fracgpu.v1.MakeRoomRequest
+	(*MakeRoomResponse)(nil),      // 17: fracgpu.v1.MakeRoomResponse
+	(*Move)(nil),                  // 18: fracgpu.v1.Move
+	(*LabelLeaseRequest)(nil),     // 19: fracgpu.v1.LabelLeaseRequest
+	(*LabelLeaseResponse)(nil),    // 20: fracgpu.v1.LabelLeaseResponse
+	(*Container)(nil),             // 21: fracgpu.v1.Container
+	(*ReleaseLeaseRequest)(nil),   // 22: fracgpu.v1.ReleaseLeaseRequest
+	(*ReleaseLeaseResponse)(nil),  // 23: fracgpu.v1.ReleaseLeaseResponse
+	(*GetStatusRequest)(nil),      // 24: fracgpu.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),     // 25: fracgpu.v1.GetStatusResponse
+	(*DrainGpuRequest)(nil),       // 26: fracgpu.v1.DrainGpuRequest
+	(*DrainGpuResponse)(nil),      // 27: fracgpu.v1.DrainGpuResponse
+	(*ResumeGpuRequest)(nil),      // 28: fracgpu.v1.ResumeGpuRequest
+	(*ResumeGpuResponse)(nil),     // 29: fracgpu.v1.ResumeGpuResponse
+	(*ResetGpuRequest)(nil),       // 30: fracgpu.v1.ResetGpuRequest
+	(*ResetGpuResponse)(nil),      // 31: fracgpu.v1.ResetGpuResponse
+	(*InstallDriverRequest)(nil),  // 32: fracgpu.v1.InstallDriverRequest
+	(*InstallDriverResponse)(nil), // 33: fracgpu.v1.InstallDriverResponse
+	(*Driver)(nil),                // 34: fracgpu.v1.Driver
+	(*ListHistoryRequest)(nil),    // 35: fracgpu.v1.ListHistoryRequest
+	(*ListHistoryResponse)(nil),   // 36: fracgpu.v1.ListHistoryResponse
+	(*GetUsageRequest)(nil),       // 37: fracgpu.v1.GetUsageRequest
+	(*GetUsageResponse)(nil),      // 38: fracgpu.v1.GetUsageResponse
+	(*UsageRow)(nil),              // 39: fracgpu.v1.UsageRow
+	(*GetQuotaRequest)(nil),       // 40: fracgpu.v1.GetQuotaRequest
+	(*GetQuotaResponse)(nil),      // 41: fracgpu.v1.GetQuotaResponse
+	(*Quota)(nil),                 // 42: fracgpu.v1.Quota
+	(*Budget)(nil),                // 43: fracgpu.v1.Budget
+	(*Advice)(nil),                // 44: fracgpu.v1.Advice
+	(*WatchEventsRequest)(nil),    // 45: fracgpu.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),   // 46: fracgpu.v1.WatchEventsResponse
+	(*Lease)(nil),                 // 47: fracgpu.v1.Lease
+	(*Device)(nil),                // 48: fracgpu.v1.Device
+	(*Process)(nil),               // 49: fracgpu.v1.Process
+	(*Gpu)(nil),                   // 50: fracgpu.v1.Gpu
+	(*Profile)(nil),               // 51: fracgpu.v1.Profile
+	(*Instance)(nil),              // 52: fracgpu.v1.Instance
+	(*Warning)(nil),               // 53: fracgpu.v1.Warning
+	(*Event)(nil),                 // 54: fracgpu.v1.Event
+	nil,                           // 55: fracgpu.v1.Lease.EnvEntry
+	(*durationpb.Duration)(nil),   // 56: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 57: google.protobuf.Timestamp
 }
 var file_fracgpu_v1_fracgpu_proto_depIdxs = []int32{
-	47, // 0: fracgpu.v1.CreateLeaseRequest.ttl:type_name -> google.protobuf.Duration
-	47, // 1: fracgpu.v1.CreateLeaseRequest.wait_timeout:type_name -> google.protobuf.Duration
-	47, // 2: fracgpu.v1.CreateLeaseRequest.idle:type_name -> google.protobuf.Duration
-	48, // 3: fracgpu.v1.CreateLeaseRequest.starts_at:type_name -> google.protobuf.Timestamp
-	38, // 4: fracgpu.v1.CreateLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	38, // 5: fracgpu.v1.CreateLeaseResponse.leases:type_name -> fracgpu.v1.Lease
-	38, // 6: fracgpu.v1.AttachLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	38, // 7: fracgpu.v1.GetLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	38, // 8: fracgpu.v1.ListLeasesResponse.leases:type_name -> fracgpu.v1.Lease
-	38, // 9: fracgpu.v1.ListLeasesResponse.queue:type_name -> fracgpu.v1.Lease
-	47, // 10: fracgpu.v1.RenewLeaseRequest.ttl:type_name -> google.protobuf.Duration
-	38, // 11: fracgpu.v1.RenewLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	12, // 12: fracgpu.v1.LabelLeaseRequest.container:type_name -> fracgpu.v1.Container
-	38, // 13: fracgpu.v1.LabelLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	38, // 14: fracgpu.v1.ReleaseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	41, // 15: fracgpu.v1.GetStatusResponse.gpus:type_name -> fracgpu.v1.Gpu
-	44, // 16: fracgpu.v1.GetStatusResponse.warnings:type_name -> fracgpu.v1.Warning
-	25, // 17: fracgpu.v1.GetStatusResponse.driver:type_name -> fracgpu.v1.Driver
-	44, // 18: fracgpu.v1.GetStatusResponse.advice:type_name -> fracgpu.v1.Warning
-	41, // 19: fracgpu.v1.DrainGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
-	41, // 20: fracgpu.v1.ResumeGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
-	41, // 21: fracgpu.v1.ResetGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
-	48, // 22: fracgpu.v1.Driver.retry_at:type_name -> google.protobuf.Timestamp
-	48, // 23: fracgpu.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
-	45, // 24: fracgpu.v1.ListHistoryResponse.events:type_name -> fracgpu.v1.Event
-	48, // 25: fracgpu.v1.GetUsageRequest.since:type_name -> google.protobuf.Timestamp
-	48, // 26: fracgpu.v1.GetUsageRequest.until:type_name -> google.protobuf.Timestamp
-	48, // 27: fracgpu.v1.GetUsageResponse.since:type_name -> google.protobuf.Timestamp
-	48, // 28: fracgpu.v1.GetUsageResponse.until:type_name -> google.protobuf.Timestamp
-	30, // 29: fracgpu.v1.GetUsageResponse.rows:type_name -> fracgpu.v1.UsageRow
-	35, // 30: fracgpu.v1.GetUsageResponse.advice:type_name -> fracgpu.v1.Advice
-	33, // 31: fracgpu.v1.GetQuotaResponse.quotas:type_name -> fracgpu.v1.Quota
-	34, // 32: fracgpu.v1.Quota.budgets:type_name -> fracgpu.v1.Budget
-	48, // 33: fracgpu.v1.Budget.renews_at:type_name -> google.protobuf.Timestamp
-	45, // 34: fracgpu.v1.WatchEventsResponse.event:type_name -> fracgpu.v1.Event
-	48, // 35: fracgpu.v1.Lease.created_at:type_name -> google.protobuf.Timestamp
-	48, // 36: fracgpu.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
-	39, // 37: fracgpu.v1.Lease.devices:type_name -> fracgpu.v1.Device
-	46, // 38: fracgpu.v1.Lease.env:type_name -> fracgpu.v1.Lease.EnvEntry
-	40, // 39: fracgpu.v1.Lease.processes:type_name -> fracgpu.v1.Process
-	47, // 40: fracgpu.v1.Lease.idle:type_name -> google.protobuf.Duration
-	12, // 41: fracgpu.v1.Lease.container:type_name -> fracgpu.v1.Container
-	48, // 42: fracgpu.v1.Lease.starts_at:type_name -> google.protobuf.Timestamp
-	48, // 43: fracgpu.v1.Lease.yields_at:type_name -> google.protobuf.Timestamp
-	42, // 44: fracgpu.v1.Gpu.profiles:type_name -> fracgpu.v1.Profile
-	43, // 45: fracgpu.v1.Gpu.instances:type_name -> fracgpu.v1.Instance
-	40, // 46: fracgpu.v1.Gpu.unleased_processes:type_name -> fracgpu.v1.Process
-	48, // 47: fracgpu.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 48: fracgpu.v1.LeaseService.CreateLease:input_type -> fracgpu.v1.CreateLeaseRequest
-	2,  // 49: fracgpu.v1.LeaseService.AttachLease:input_type -> fracgpu.v1.AttachLeaseRequest
-	4,  // 50: fracgpu.v1.LeaseService.GetLease:input_type -> fracgpu.v1.GetLeaseRequest
-	6,  // 51: fracgpu.v1.LeaseService.ListLeases:input_type -> fracgpu.v1.ListLeasesRequest
-	8,  // 52: fracgpu.v1.LeaseService.RenewLease:input_type -> fracgpu.v1.RenewLeaseRequest
-	10, // 53: fracgpu.v1.LeaseService.LabelLease:input_type -> fracgpu.v1.LabelLeaseRequest
-	13, // 54: fracgpu.v1.LeaseService.ReleaseLease:input_type -> fracgpu.v1.ReleaseLeaseRequest
-	15, // 55: fracgpu.v1.LeaseService.GetStatus:input_type -> fracgpu.v1.GetStatusRequest
-	26, // 56: fracgpu.v1.LeaseService.ListHistory:input_type -> fracgpu.v1.ListHistoryRequest
-	28, // 57: fracgpu.v1.LeaseService.GetUsage:input_type -> fracgpu.v1.GetUsageRequest
-	31, // 58: fracgpu.v1.LeaseService.GetQuota:input_type -> fracgpu.v1.GetQuotaRequest
-	17, // 59: fracgpu.v1.LeaseService.DrainGpu:input_type -> fracgpu.v1.DrainGpuRequest
-	19, // 60: fracgpu.v1.LeaseService.ResumeGpu:input_type -> fracgpu.v1.ResumeGpuRequest
-	21, // 61: fracgpu.v1.LeaseService.ResetGpu:input_type -> fracgpu.v1.ResetGpuRequest
-	23, // 62: fracgpu.v1.LeaseService.InstallDriver:input_type -> fracgpu.v1.InstallDriverRequest
-	36, // 63: fracgpu.v1.LeaseService.WatchEvents:input_type -> fracgpu.v1.WatchEventsRequest
-	1,  // 64: fracgpu.v1.LeaseService.CreateLease:output_type -> fracgpu.v1.CreateLeaseResponse
-	3,  // 65: fracgpu.v1.LeaseService.AttachLease:output_type -> fracgpu.v1.AttachLeaseResponse
-	5,  // 66: fracgpu.v1.LeaseService.GetLease:output_type -> fracgpu.v1.GetLeaseResponse
-	7,  // 67: fracgpu.v1.LeaseService.ListLeases:output_type -> fracgpu.v1.ListLeasesResponse
-	9,  // 68: fracgpu.v1.LeaseService.RenewLease:output_type -> fracgpu.v1.RenewLeaseResponse
-	11, // 69: fracgpu.v1.LeaseService.LabelLease:output_type -> fracgpu.v1.LabelLeaseResponse
-	14, // 70: fracgpu.v1.LeaseService.ReleaseLease:output_type -> fracgpu.v1.ReleaseLeaseResponse
-	16, // 71: fracgpu.v1.LeaseService.GetStatus:output_type -> fracgpu.v1.GetStatusResponse
-	27, // 72: fracgpu.v1.LeaseService.ListHistory:output_type -> fracgpu.v1.ListHistoryResponse
-	29, // 73: fracgpu.v1.LeaseService.GetUsage:output_type -> fracgpu.v1.GetUsageResponse
-	32, // 74: fracgpu.v1.LeaseService.GetQuota:output_type -> fracgpu.v1.GetQuotaResponse
-	18, // 75: fracgpu.v1.LeaseService.DrainGpu:output_type -> fracgpu.v1.DrainGpuResponse
-	20, // 76: fracgpu.v1.LeaseService.ResumeGpu:output_type -> fracgpu.v1.ResumeGpuResponse
-	22, // 77: fracgpu.v1.LeaseService.ResetGpu:output_type -> fracgpu.v1.ResetGpuResponse
-	24, // 78: fracgpu.v1.LeaseService.InstallDriver:output_type -> fracgpu.v1.InstallDriverResponse
-	37, // 79: fracgpu.v1.LeaseService.WatchEvents:output_type -> fracgpu.v1.WatchEventsResponse
-	64, // [64:80] is the sub-list for method output_type
-	48, // [48:64] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	56, // 0: fracgpu.v1.CreateLeaseRequest.ttl:type_name -> google.protobuf.Duration
+	56, // 1: fracgpu.v1.CreateLeaseRequest.wait_timeout:type_name -> google.protobuf.Duration
+	56, // 2: fracgpu.v1.CreateLeaseRequest.idle:type_name -> google.protobuf.Duration
+	57, // 3: fracgpu.v1.CreateLeaseRequest.starts_at:type_name -> google.protobuf.Timestamp
+	47, // 4: fracgpu.v1.CreateLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	47, // 5: fracgpu.v1.CreateLeaseResponse.leases:type_name -> fracgpu.v1.Lease
+	47, // 6: fracgpu.v1.AttachLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	47, // 7: fracgpu.v1.GetLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	47, // 8: fracgpu.v1.ListLeasesResponse.leases:type_name -> fracgpu.v1.Lease
+	47, // 9: fracgpu.v1.ListLeasesResponse.queue:type_name -> fracgpu.v1.Lease
+	56, // 10: fracgpu.v1.RenewLeaseRequest.ttl:type_name -> google.protobuf.Duration
+	47, // 11: fracgpu.v1.RenewLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	47, // 12: fracgpu.v1.ResizeLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	47, // 13: fracgpu.v1.PauseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	47, // 14: fracgpu.v1.UnpauseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	0,  // 15: fracgpu.v1.MakeRoomRequest.lease:type_name -> fracgpu.v1.CreateLeaseRequest
+	18, // 16: fracgpu.v1.MakeRoomResponse.moves:type_name -> fracgpu.v1.Move
+	47, // 17: fracgpu.v1.MakeRoomResponse.in_the_way:type_name -> fracgpu.v1.Lease
+	47, // 18: fracgpu.v1.Move.lease:type_name -> fracgpu.v1.Lease
+	21, // 19: fracgpu.v1.LabelLeaseRequest.container:type_name -> fracgpu.v1.Container
+	47, // 20: fracgpu.v1.LabelLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	47, // 21: fracgpu.v1.ReleaseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	50, // 22: fracgpu.v1.GetStatusResponse.gpus:type_name -> fracgpu.v1.Gpu
+	53, // 23: fracgpu.v1.GetStatusResponse.warnings:type_name -> fracgpu.v1.Warning
+	34, // 24: fracgpu.v1.GetStatusResponse.driver:type_name -> fracgpu.v1.Driver
+	53, // 25: fracgpu.v1.GetStatusResponse.advice:type_name -> fracgpu.v1.Warning
+	50, // 26: fracgpu.v1.DrainGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	50, // 27: fracgpu.v1.ResumeGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	50, // 28: fracgpu.v1.ResetGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	57, // 29: fracgpu.v1.Driver.retry_at:type_name -> google.protobuf.Timestamp
+	57, // 30: fracgpu.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
+	54, // 31: fracgpu.v1.ListHistoryResponse.events:type_name -> fracgpu.v1.Event
+	57, // 32: fracgpu.v1.GetUsageRequest.since:type_name -> google.protobuf.Timestamp
+	57, // 33: fracgpu.v1.GetUsageRequest.until:type_name -> google.protobuf.Timestamp
+	57, // 34: fracgpu.v1.GetUsageResponse.since:type_name -> google.protobuf.Timestamp
+	57, // 35: fracgpu.v1.GetUsageResponse.until:type_name -> google.protobuf.Timestamp
+	39, // 36: fracgpu.v1.GetUsageResponse.rows:type_name -> fracgpu.v1.UsageRow
+	44, // 37: fracgpu.v1.GetUsageResponse.advice:type_name -> fracgpu.v1.Advice
+	42, // 38: fracgpu.v1.GetQuotaResponse.quotas:type_name -> fracgpu.v1.Quota
+	43, // 39: fracgpu.v1.Quota.budgets:type_name -> fracgpu.v1.Budget
+	57, // 40: fracgpu.v1.Budget.renews_at:type_name -> google.protobuf.Timestamp
+	54, // 41: fracgpu.v1.WatchEventsResponse.event:type_name -> fracgpu.v1.Event
+	57, // 42: fracgpu.v1.Lease.created_at:type_name -> google.protobuf.Timestamp
+	57, // 43: fracgpu.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
+	48, // 44: fracgpu.v1.Lease.devices:type_name -> fracgpu.v1.Device
+	55, // 45: fracgpu.v1.Lease.env:type_name -> fracgpu.v1.Lease.EnvEntry
+	49, // 46: fracgpu.v1.Lease.processes:type_name -> fracgpu.v1.Process
+	56, // 47: fracgpu.v1.Lease.idle:type_name -> google.protobuf.Duration
+	21, // 48: fracgpu.v1.Lease.container:type_name -> fracgpu.v1.Container
+	57, // 49: fracgpu.v1.Lease.starts_at:type_name -> google.protobuf.Timestamp
+	57, // 50: fracgpu.v1.Lease.yields_at:type_name -> google.protobuf.Timestamp
+	51, // 51: fracgpu.v1.Gpu.profiles:type_name -> fracgpu.v1.Profile
+	52, // 52: fracgpu.v1.Gpu.instances:type_name -> fracgpu.v1.Instance
+	49, // 53: fracgpu.v1.Gpu.unleased_processes:type_name -> fracgpu.v1.Process
+	57, // 54: fracgpu.v1.Event.time:type_name -> google.protobuf.Timestamp
+	0,  // 55: fracgpu.v1.LeaseService.CreateLease:input_type -> fracgpu.v1.CreateLeaseRequest
+	2,  // 56: fracgpu.v1.LeaseService.AttachLease:input_type -> fracgpu.v1.AttachLeaseRequest
+	4,  // 57: fracgpu.v1.LeaseService.GetLease:input_type -> fracgpu.v1.GetLeaseRequest
+	6,  // 58: fracgpu.v1.LeaseService.ListLeases:input_type -> fracgpu.v1.ListLeasesRequest
+	8,  // 59: fracgpu.v1.LeaseService.RenewLease:input_type -> fracgpu.v1.RenewLeaseRequest
+	10, // 60: fracgpu.v1.LeaseService.ResizeLease:input_type -> fracgpu.v1.ResizeLeaseRequest
+	12, // 61: fracgpu.v1.LeaseService.PauseLease:input_type -> fracgpu.v1.PauseLeaseRequest
+	14, // 62: fracgpu.v1.LeaseService.UnpauseLease:input_type -> fracgpu.v1.UnpauseLeaseRequest
+	16, // 63: fracgpu.v1.LeaseService.MakeRoom:input_type -> fracgpu.v1.MakeRoomRequest
+	19, // 64: fracgpu.v1.LeaseService.LabelLease:input_type -> fracgpu.v1.LabelLeaseRequest
+	22, // 65: fracgpu.v1.LeaseService.ReleaseLease:input_type -> fracgpu.v1.ReleaseLeaseRequest
+	24, // 66: fracgpu.v1.LeaseService.GetStatus:input_type -> fracgpu.v1.GetStatusRequest
+	35, // 67: fracgpu.v1.LeaseService.ListHistory:input_type -> fracgpu.v1.ListHistoryRequest
+	37, // 68: fracgpu.v1.LeaseService.GetUsage:input_type -> fracgpu.v1.GetUsageRequest
+	40, // 69: fracgpu.v1.LeaseService.GetQuota:input_type -> fracgpu.v1.GetQuotaRequest
+	26, // 70: fracgpu.v1.LeaseService.DrainGpu:input_type -> fracgpu.v1.DrainGpuRequest
+	28, // 71: fracgpu.v1.LeaseService.ResumeGpu:input_type -> fracgpu.v1.ResumeGpuRequest
+	30, // 72: fracgpu.v1.LeaseService.ResetGpu:input_type -> fracgpu.v1.ResetGpuRequest
+	32, // 73: fracgpu.v1.LeaseService.InstallDriver:input_type -> fracgpu.v1.InstallDriverRequest
+	45, // 74: fracgpu.v1.LeaseService.WatchEvents:input_type -> fracgpu.v1.WatchEventsRequest
+	1,  // 75: fracgpu.v1.LeaseService.CreateLease:output_type -> fracgpu.v1.CreateLeaseResponse
+	3,  // 76: fracgpu.v1.LeaseService.AttachLease:output_type -> fracgpu.v1.AttachLeaseResponse
+	5,  // 77: fracgpu.v1.LeaseService.GetLease:output_type -> fracgpu.v1.GetLeaseResponse
+	7,  // 78: fracgpu.v1.LeaseService.ListLeases:output_type -> fracgpu.v1.ListLeasesResponse
+	9,  // 79: fracgpu.v1.LeaseService.RenewLease:output_type -> fracgpu.v1.RenewLeaseResponse
+	11, // 80: fracgpu.v1.LeaseService.ResizeLease:output_type -> fracgpu.v1.ResizeLeaseResponse
+	13, // 81: fracgpu.v1.LeaseService.PauseLease:output_type -> fracgpu.v1.PauseLeaseResponse
+	15, // 82: fracgpu.v1.LeaseService.UnpauseLease:output_type -> fracgpu.v1.UnpauseLeaseResponse
+	17, // 83: fracgpu.v1.LeaseService.MakeRoom:output_type -> fracgpu.v1.MakeRoomResponse
+	20, // 84: fracgpu.v1.LeaseService.LabelLease:output_type -> fracgpu.v1.LabelLeaseResponse
+	23, // 85: fracgpu.v1.LeaseService.ReleaseLease:output_type -> fracgpu.v1.ReleaseLeaseResponse
+	25, // 86: fracgpu.v1.LeaseService.GetStatus:output_type -> fracgpu.v1.GetStatusResponse
+	36, // 87: fracgpu.v1.LeaseService.ListHistory:output_type -> fracgpu.v1.ListHistoryResponse
+	38, // 88: fracgpu.v1.LeaseService.GetUsage:output_type -> fracgpu.v1.GetUsageResponse
+	41, // 89: fracgpu.v1.LeaseService.GetQuota:output_type -> fracgpu.v1.GetQuotaResponse
+	27, // 90: fracgpu.v1.LeaseService.DrainGpu:output_type -> fracgpu.v1.DrainGpuResponse
+	29, // 91: fracgpu.v1.LeaseService.ResumeGpu:output_type -> fracgpu.v1.ResumeGpuResponse
+	31, // 92: fracgpu.v1.LeaseService.ResetGpu:output_type -> fracgpu.v1.ResetGpuResponse
+	33, // 93: fracgpu.v1.LeaseService.InstallDriver:output_type -> fracgpu.v1.InstallDriverResponse
+	46, // 94: fracgpu.v1.LeaseService.WatchEvents:output_type -> fracgpu.v1.WatchEventsResponse
+	75, // [75:95] is the sub-list for method output_type
+	55, // [55:75] is the sub-list for method input_type
+	55, // [55:55] is the sub-list for extension type_name
+	55, // [55:55] is the sub-list for extension extendee
+	0,  // [0:55] is the sub-list for field type_name
 }
 
 func init() { file_fracgpu_v1_fracgpu_proto_init() }
@@ -4071,17 +4628,17 @@ func file_fracgpu_v1_fracgpu_proto_init() {
 		(*GetLeaseRequest_Id)(nil),
 		(*GetLeaseRequest_RequestId)(nil),
 	}
-	file_fracgpu_v1_fracgpu_proto_msgTypes[33].OneofWrappers = []any{}
-	file_fracgpu_v1_fracgpu_proto_msgTypes[39].OneofWrappers = []any{}
-	file_fracgpu_v1_fracgpu_proto_msgTypes[41].OneofWrappers = []any{}
-	file_fracgpu_v1_fracgpu_proto_msgTypes[45].OneofWrappers = []any{}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[42].OneofWrappers = []any{}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[48].OneofWrappers = []any{}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[50].OneofWrappers = []any{}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[54].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fracgpu_v1_fracgpu_proto_rawDesc), len(file_fracgpu_v1_fracgpu_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   47,
+			NumMessages:   56,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -30,6 +30,10 @@ const (
 	LeaseService_GetLease_FullMethodName      = "/fracgpu.v1.LeaseService/GetLease"
 	LeaseService_ListLeases_FullMethodName    = "/fracgpu.v1.LeaseService/ListLeases"
 	LeaseService_RenewLease_FullMethodName    = "/fracgpu.v1.LeaseService/RenewLease"
+	LeaseService_ResizeLease_FullMethodName   = "/fracgpu.v1.LeaseService/ResizeLease"
+	LeaseService_PauseLease_FullMethodName    = "/fracgpu.v1.LeaseService/PauseLease"
+	LeaseService_UnpauseLease_FullMethodName  = "/fracgpu.v1.LeaseService/UnpauseLease"
+	LeaseService_MakeRoom_FullMethodName      = "/fracgpu.v1.LeaseService/MakeRoom"
 	LeaseService_LabelLease_FullMethodName    = "/fracgpu.v1.LeaseService/LabelLease"
 	LeaseService_ReleaseLease_FullMethodName  = "/fracgpu.v1.LeaseService/ReleaseLease"
 	LeaseService_GetStatus_FullMethodName     = "/fracgpu.v1.LeaseService/GetStatus"
@@ -60,6 +64,14 @@ type LeaseServiceClient interface {
 	ListLeases(ctx context.Context, in *ListLeasesRequest, opts ...grpc.CallOption) (*ListLeasesResponse, error)
 	// RenewLease moves a lease's expiry.
 	RenewLease(ctx context.Context, in *RenewLeaseRequest, opts ...grpc.CallOption) (*RenewLeaseResponse, error)
+	// ResizeLease gives a lease another share under the same id. It happens whole, or changes nothing.
+	ResizeLease(ctx context.Context, in *ResizeLeaseRequest, opts ...grpc.CallOption) (*ResizeLeaseResponse, error)
+	// PauseLease moves the GPU memory of a lease's processes to the host's, and frees its room. That can take minutes.
+	PauseLease(ctx context.Context, in *PauseLeaseRequest, opts ...grpc.CallOption) (*PauseLeaseResponse, error)
+	// UnpauseLease brings them back, and answers when they run again.
+	UnpauseLease(ctx context.Context, in *UnpauseLeaseRequest, opts ...grpc.CallOption) (*UnpauseLeaseResponse, error)
+	// MakeRoom moves movable leases and restartable jobs so that a request would fit. It takes no lease.
+	MakeRoom(ctx context.Context, in *MakeRoomRequest, opts ...grpc.CallOption) (*MakeRoomResponse, error)
 	// LabelLease says which Kubernetes container uses a lease, for its metrics. It is for admins.
 	LabelLease(ctx context.Context, in *LabelLeaseRequest, opts ...grpc.CallOption) (*LabelLeaseResponse, error)
 	// ReleaseLease ends a lease, a booking or a queued request. It answers at once; the lease is "ending" until its processes are gone.
@@ -138,6 +150,46 @@ func (c *leaseServiceClient) RenewLease(ctx context.Context, in *RenewLeaseReque
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RenewLeaseResponse)
 	err := c.cc.Invoke(ctx, LeaseService_RenewLease_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaseServiceClient) ResizeLease(ctx context.Context, in *ResizeLeaseRequest, opts ...grpc.CallOption) (*ResizeLeaseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResizeLeaseResponse)
+	err := c.cc.Invoke(ctx, LeaseService_ResizeLease_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaseServiceClient) PauseLease(ctx context.Context, in *PauseLeaseRequest, opts ...grpc.CallOption) (*PauseLeaseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PauseLeaseResponse)
+	err := c.cc.Invoke(ctx, LeaseService_PauseLease_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaseServiceClient) UnpauseLease(ctx context.Context, in *UnpauseLeaseRequest, opts ...grpc.CallOption) (*UnpauseLeaseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UnpauseLeaseResponse)
+	err := c.cc.Invoke(ctx, LeaseService_UnpauseLease_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaseServiceClient) MakeRoom(ctx context.Context, in *MakeRoomRequest, opts ...grpc.CallOption) (*MakeRoomResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(MakeRoomResponse)
+	err := c.cc.Invoke(ctx, LeaseService_MakeRoom_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -280,6 +332,14 @@ type LeaseServiceServer interface {
 	ListLeases(context.Context, *ListLeasesRequest) (*ListLeasesResponse, error)
 	// RenewLease moves a lease's expiry.
 	RenewLease(context.Context, *RenewLeaseRequest) (*RenewLeaseResponse, error)
+	// ResizeLease gives a lease another share under the same id. It happens whole, or changes nothing.
+	ResizeLease(context.Context, *ResizeLeaseRequest) (*ResizeLeaseResponse, error)
+	// PauseLease moves the GPU memory of a lease's processes to the host's, and frees its room. That can take minutes.
+	PauseLease(context.Context, *PauseLeaseRequest) (*PauseLeaseResponse, error)
+	// UnpauseLease brings them back, and answers when they run again.
+	UnpauseLease(context.Context, *UnpauseLeaseRequest) (*UnpauseLeaseResponse, error)
+	// MakeRoom moves movable leases and restartable jobs so that a request would fit. It takes no lease.
+	MakeRoom(context.Context, *MakeRoomRequest) (*MakeRoomResponse, error)
 	// LabelLease says which Kubernetes container uses a lease, for its metrics. It is for admins.
 	LabelLease(context.Context, *LabelLeaseRequest) (*LabelLeaseResponse, error)
 	// ReleaseLease ends a lease, a booking or a queued request. It answers at once; the lease is "ending" until its processes are gone.
@@ -328,6 +388,18 @@ func (UnimplementedLeaseServiceServer) ListLeases(context.Context, *ListLeasesRe
 }
 func (UnimplementedLeaseServiceServer) RenewLease(context.Context, *RenewLeaseRequest) (*RenewLeaseResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RenewLease not implemented")
+}
+func (UnimplementedLeaseServiceServer) ResizeLease(context.Context, *ResizeLeaseRequest) (*ResizeLeaseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ResizeLease not implemented")
+}
+func (UnimplementedLeaseServiceServer) PauseLease(context.Context, *PauseLeaseRequest) (*PauseLeaseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PauseLease not implemented")
+}
+func (UnimplementedLeaseServiceServer) UnpauseLease(context.Context, *UnpauseLeaseRequest) (*UnpauseLeaseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method UnpauseLease not implemented")
+}
+func (UnimplementedLeaseServiceServer) MakeRoom(context.Context, *MakeRoomRequest) (*MakeRoomResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method MakeRoom not implemented")
 }
 func (UnimplementedLeaseServiceServer) LabelLease(context.Context, *LabelLeaseRequest) (*LabelLeaseResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method LabelLease not implemented")
@@ -469,6 +541,78 @@ func _LeaseService_RenewLease_Handler(srv interface{}, ctx context.Context, dec 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(LeaseServiceServer).RenewLease(ctx, req.(*RenewLeaseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LeaseService_ResizeLease_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ResizeLeaseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).ResizeLease(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_ResizeLease_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).ResizeLease(ctx, req.(*ResizeLeaseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LeaseService_PauseLease_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PauseLeaseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).PauseLease(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_PauseLease_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).PauseLease(ctx, req.(*PauseLeaseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LeaseService_UnpauseLease_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UnpauseLeaseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).UnpauseLease(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_UnpauseLease_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).UnpauseLease(ctx, req.(*UnpauseLeaseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LeaseService_MakeRoom_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(MakeRoomRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).MakeRoom(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_MakeRoom_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).MakeRoom(ctx, req.(*MakeRoomRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -690,6 +834,22 @@ var LeaseService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RenewLease",
 			Handler:    _LeaseService_RenewLease_Handler,
+		},
+		{
+			MethodName: "ResizeLease",
+			Handler:    _LeaseService_ResizeLease_Handler,
+		},
+		{
+			MethodName: "PauseLease",
+			Handler:    _LeaseService_PauseLease_Handler,
+		},
+		{
+			MethodName: "UnpauseLease",
+			Handler:    _LeaseService_UnpauseLease_Handler,
+		},
+		{
+			MethodName: "MakeRoom",
+			Handler:    _LeaseService_MakeRoom_Handler,
 		},
 		{
 			MethodName: "LabelLease",

@@ -530,8 +530,8 @@ func (x *SubmitJobResponse) GetWarning() string {
 type AwaitTasksRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
-	// The first lease of each task that the supervisor has been given and has not finished.
-	KnownLeaseIds []string `protobuf:"bytes,2,rep,name=known_lease_ids,json=knownLeaseIds,proto3" json:"known_lease_ids,omitempty"`
+	// Those of the tasks that the supervisor has been given and has not finished.
+	KnownTokens   []string `protobuf:"bytes,2,rep,name=known_tokens,json=knownTokens,proto3" json:"known_tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -573,9 +573,9 @@ func (x *AwaitTasksRequest) GetJob() string {
 	return ""
 }
 
-func (x *AwaitTasksRequest) GetKnownLeaseIds() []string {
+func (x *AwaitTasksRequest) GetKnownTokens() []string {
 	if x != nil {
-		return x.KnownLeaseIds
+		return x.KnownTokens
 	}
 	return nil
 }
@@ -635,9 +635,11 @@ func (x *AwaitTasksResponse) GetDone() bool {
 
 // TaskStart is a task whose command is to be started, once on each lease.
 type TaskStart struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	LeaseIds      []string               `protobuf:"bytes,2,rep,name=lease_ids,json=leaseIds,proto3" json:"lease_ids,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Id       string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	LeaseIds []string               `protobuf:"bytes,2,rep,name=lease_ids,json=leaseIds,proto3" json:"lease_ids,omitempty"`
+	// Stands for this attempt: the first lease's id, a dot, and more.
+	Token         string `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -686,10 +688,17 @@ func (x *TaskStart) GetLeaseIds() []string {
 	return nil
 }
 
+func (x *TaskStart) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
 type FinishTasksRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Job   string                 `protobuf:"bytes,1,opt,name=job,proto3" json:"job,omitempty"`
-	// By the task's first lease.
+	// By token.
 	ExitStatuses  map[string]int32 `protobuf:"bytes,2,rep,name=exit_statuses,json=exitStatuses,proto3" json:"exit_statuses,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -820,16 +829,17 @@ const file_fracgpu_v1_jobs_proto_rawDesc = "" +
 	"\vrestartable\x18\x06 \x01(\bR\vrestartable\x12\x14\n" +
 	"\x05retry\x18\a \x01(\tR\x05retry\"-\n" +
 	"\x11SubmitJobResponse\x12\x18\n" +
-	"\awarning\x18\x01 \x01(\tR\awarning\"M\n" +
+	"\awarning\x18\x01 \x01(\tR\awarning\"H\n" +
 	"\x11AwaitTasksRequest\x12\x10\n" +
-	"\x03job\x18\x01 \x01(\tR\x03job\x12&\n" +
-	"\x0fknown_lease_ids\x18\x02 \x03(\tR\rknownLeaseIds\"W\n" +
+	"\x03job\x18\x01 \x01(\tR\x03job\x12!\n" +
+	"\fknown_tokens\x18\x02 \x03(\tR\vknownTokens\"W\n" +
 	"\x12AwaitTasksResponse\x12-\n" +
 	"\x06starts\x18\x01 \x03(\v2\x15.fracgpu.v1.TaskStartR\x06starts\x12\x12\n" +
-	"\x04done\x18\x02 \x01(\bR\x04done\"8\n" +
+	"\x04done\x18\x02 \x01(\bR\x04done\"N\n" +
 	"\tTaskStart\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1b\n" +
-	"\tlease_ids\x18\x02 \x03(\tR\bleaseIds\"\xbe\x01\n" +
+	"\tlease_ids\x18\x02 \x03(\tR\bleaseIds\x12\x14\n" +
+	"\x05token\x18\x03 \x01(\tR\x05token\"\xbe\x01\n" +
 	"\x12FinishTasksRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12U\n" +
 	"\rexit_statuses\x18\x02 \x03(\v20.fracgpu.v1.FinishTasksRequest.ExitStatusesEntryR\fexitStatuses\x1a?\n" +

@@ -1,0 +1,87 @@
+package checkpoint
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/internal/cuda"
+	"github.com/fracgpu/fracgpu/internal/proc"
+)
+
+const (
+	throwawayMiB = 16
+	readyLine    = "ready\n"
+)
+
+func (j job) proof() string { return j.path(j.Card + "." + j.Driver + ".proved") }
+
+func (j job) isProved() bool {
+	_, err := os.Stat(j.proof())
+	return err == nil
+}
+
+// prove takes a process of our own off the card and back, once for each card, driver and boot. A user's process is never the first to try.
+func (j job) prove() error {
+	if j.isProved() {
+		return nil
+	}
+	throwaway := self(context.Background(), throwawayArgument)
+	throwaway.Env = append(os.Environ(), "CUDA_VISIBLE_DEVICES="+j.Card)
+	input, inputErr := throwaway.StdinPipe()
+	output, outputErr := throwaway.StdoutPipe()
+	if err := errors.Join(inputErr, outputErr); err != nil {
+		return err
+	}
+	if err := throwaway.Start(); err != nil {
+		return err
+	}
+	defer func() { _ = throwaway.Process.Kill() }()
+	said := bufio.NewReader(output)
+	if line, _ := said.ReadString('\n'); line != readyLine {
+		return errors.New(strings.TrimSpace(line))
+	}
+	if err := roundTrip(throwaway.Process.Pid); err != nil {
+		return err
+	}
+	input.Close()
+	complaint, _ := io.ReadAll(said)
+	if err := throwaway.Wait(); err != nil {
+		return fmt.Errorf("%w: %s", err, strings.TrimSpace(string(complaint)))
+	}
+	return os.WriteFile(j.proof(), nil, 0o600)
+}
+
+func roundTrip(pid int) error {
+	process, err := proc.Find(pid)
+	if err != nil {
+		return err
+	}
+	if err := cuda.Init(); err != nil {
+		return err
+	}
+	processes := []record.PausedProcess{{ID: process.ID}}
+	if err := takeOffCard(processes); err != nil {
+		return err
+	}
+	return putOnCard(processes)
+}
+
+// holdMemory is the throwaway process. When its standard input ends, it checks that its memory is as it was.
+func holdMemory() error {
+	if err := cuda.Init(); err != nil {
+		return err
+	}
+	memory, err := cuda.Allocate(throwawayMiB)
+	if err != nil {
+		return err
+	}
+	fmt.Print(readyLine)
+	_, _ = io.Copy(io.Discard, os.Stdin)
+	return memory.Verify()
+}

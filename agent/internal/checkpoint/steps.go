@@ -1,0 +1,157 @@
+package checkpoint
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/internal/cuda"
+)
+
+// lockTimeout is how long a process's kernels may take to finish.
+const lockTimeout = 30 * time.Second
+
+var (
+	errNotNow = errors.New("no restore was tried")
+	errLost   = errors.New("CUDA has lost its state")
+)
+
+func (j job) path(name string) string { return filepath.Join(j.RunDir, "pause", name) }
+
+func (j job) do() error {
+	if err := os.MkdirAll(j.path(""), 0o700); err != nil {
+		return err
+	}
+	// One helper at a time works on a card, so that two restores do not count on the same free memory.
+	lock, err := os.OpenFile(j.path(j.Card+".lock"), os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
+		return err
+	}
+	if !j.Resume {
+		return j.pause()
+	}
+	// A pause that has failed before it touched a process has nothing to undo, and may have no CUDA to ask.
+	if j.Undo && !j.isProved() {
+		return nil
+	}
+	return j.resume()
+}
+
+func (j job) pause() error {
+	if err := j.prove(); err != nil {
+		return fmt.Errorf("a trial on a throwaway process has failed: %w", err)
+	}
+	if err := cuda.Init(); err != nil {
+		return err
+	}
+	onCard, err := inState(j.Processes, cuda.Running, cuda.Locked)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(checkNotStopped(onCard), j.checkHostMemory(onCard)); err != nil {
+		return err
+	}
+	return takeOffCard(j.Processes)
+}
+
+// takeOffCard locks all processes before it checkpoints any, since they may work together.
+func takeOffCard(processes []record.PausedProcess) error {
+	if err := step(processes, cuda.Running, func(pid int) error { return cuda.Lock(pid, lockTimeout) }); err != nil {
+		return err
+	}
+	return step(processes, cuda.Locked, cuda.Checkpoint)
+}
+
+func (j job) resume() error {
+	if err := cuda.Init(); err != nil {
+		return err
+	}
+	offCard, err := inState(j.Processes, cuda.Checkpointed)
+	if err != nil {
+		return err
+	}
+	if err := j.checkCardMemory(offCard); err != nil {
+		return err
+	}
+	if err := checkNotStopped(offCard); err != nil {
+		return fmt.Errorf("%w; %w", err, errNotNow)
+	}
+	return putOnCard(j.Processes)
+}
+
+func putOnCard(processes []record.PausedProcess) error {
+	// After a restore has failed, no later one succeeds.
+	if err := step(processes, cuda.Checkpointed, cuda.Restore); err != nil {
+		return fmt.Errorf("%w: %w", errLost, err)
+	}
+	return step(processes, cuda.Locked, cuda.Unlock)
+}
+
+// step makes a call for each living process that is in that state.
+func step(processes []record.PausedProcess, from cuda.State, call func(pid int) error) error {
+	due, err := inState(processes, from)
+	if err != nil {
+		return err
+	}
+	for _, process := range due {
+		err := call(process.PID)
+		// The call of a helper that was killed may still be under way in the process.
+		for errors.Is(err, cuda.ErrIllegalState) && process.Alive() {
+			time.Sleep(200 * time.Millisecond)
+			if state, stateErr := cuda.StateOf(process.PID); stateErr != nil || state != from {
+				err = stateErr
+			} else {
+				err = call(process.PID)
+			}
+		}
+		if err != nil && process.Alive() {
+			return fmt.Errorf("pid %d: %w", process.PID, err)
+		}
+	}
+	return nil
+}
+
+// inState returns the living processes that are in one of the states.
+func inState(processes []record.PausedProcess, states ...cuda.State) ([]record.PausedProcess, error) {
+	var found []record.PausedProcess
+	for _, process := range processes {
+		if !process.Alive() {
+			continue
+		}
+		switch state, err := cuda.StateOf(process.PID); {
+		case !process.Alive():
+		case err != nil:
+			return nil, fmt.Errorf("pid %d: %w", process.PID, err)
+		case state == cuda.Failed:
+			return nil, fmt.Errorf("pid %d: %w", process.PID, errLost)
+		case slices.Contains(states, state):
+			found = append(found, process)
+		}
+	}
+	return found, nil
+}
+
+// checkNotStopped refuses a process that is stopped, as by Ctrl-Z. A thread of its own does the work, so any call would hang.
+func checkNotStopped(processes []record.PausedProcess) error {
+	for _, process := range processes {
+		files, err := procfs.NewProc(process.PID)
+		if err != nil {
+			continue
+		}
+		if stat, _ := files.Stat(); stat.State == "T" || stat.State == "t" {
+			return fmt.Errorf("pid %d is stopped", process.PID)
+		}
+	}
+	return nil
+}

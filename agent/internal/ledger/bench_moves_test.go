@@ -1,0 +1,88 @@
+package ledger
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/internal/gpu"
+)
+
+// moveCounts is what replays with movable leases come to. Work is slices times the time held.
+type moveCounts struct{ refused, firstFitRefused, requests, moves, work, movedWork float64 }
+
+// replayWithMoves lets that part of the leases move, with no cool-down.
+func replayWithMoves(b *testing.B, steps []step, asked gpu.Profiles, movable float64, counts *moveCounts) {
+	w := newWorld(b, "policy: {move_cooldown: 0s}", slices.Repeat([]string{"A100"}, 8)...)
+	random := rand.New(rand.NewPCG(1, 2))
+	type held struct {
+		size  float64
+		since float64 // its start, or its last move
+	}
+	leases := map[string]*held{}
+	ids := map[int]string{}
+	for _, s := range steps {
+		size := float64(asked[s.request].Size)
+		if !s.arrives {
+			if id, granted := ids[s.request]; granted {
+				counts.work += size * (s.at - leases[id].since)
+				w.release(id)
+				w.settle()
+			}
+			continue
+		}
+		ask := w.askFor(asked[s.request].Name.String())
+		ask.Movable = random.Float64() < movable
+		w.events, w.history = nil, nil
+		clear(w.replies)
+		counts.requests++
+		if reply := w.get(ask); reply.Refusal != nil {
+			counts.refused += size
+		} else {
+			ids[s.request] = reply.Leases[0].ID
+			leases[reply.Leases[0].ID] = &held{size: size, since: s.at}
+		}
+		for _, event := range w.events {
+			if moved := leases[event.Lease]; event.Kind == record.EventMoved {
+				counts.moves++
+				counts.movedWork += moved.size * (s.at - moved.since)
+				counts.work += moved.size * (s.at - moved.since)
+				moved.since = s.at
+			}
+		}
+	}
+	replay(steps, baselines(func(request int) gpu.Profile { return asked[request] })["first-fit"], func(s step, lost bool) {
+		if lost {
+			counts.firstFitRefused += float64(asked[s.request].Size)
+		}
+	})
+}
+
+// BenchmarkMoves has the requests of BenchmarkPacking. Each figure is the mean of its cases.
+// The work restarted is what the moved leases had done so far, which a job that saves nothing would do again.
+func BenchmarkMoves(b *testing.B) {
+	for _, movable := range []float64{1, 0.5} {
+		b.Run(fmt.Sprintf("movable=%.0f%%", 100*movable), func(b *testing.B) {
+			var refused, moves, restarted float64
+			cases := float64(len(mixes) * len(loads))
+			for _, weights := range mixes {
+				for _, load := range loads {
+					var counts moveCounts
+					for seed := range uint64(seeds) {
+						steps, asked := poisson(seed, requests, urnOf(weights), load)
+						replayWithMoves(b, steps, asked, movable, &counts)
+					}
+					refused += counts.refused / counts.firstFitRefused / cases
+					moves += counts.moves / counts.requests / cases
+					restarted += counts.movedWork / counts.work / cases
+				}
+			}
+			b.ReportMetric(refused, "x-first-fit")
+			b.ReportMetric(moves, "moves/request")
+			b.ReportMetric(100*restarted, "%-work-restarted")
+			b.ReportMetric(0, "ns/op")
+		})
+	}
+}
