@@ -77,7 +77,8 @@ func ownMetricNames(t *testing.T) []string {
 
 func TestReferenceOfMetrics(t *testing.T) {
 	t.Parallel()
-	h := startHost(t, "--gpus", "1xH100,1xL4")
+	h := startHost(t, "--gpus", "1xH100,2xL4")
+	h.run("sh", "-c", `fracgpuctl lease whole --gpu 2 --name paused && fracgpuctl pause paused`)
 	h.run("sh", "-c", `fracgpuctl lease 1g.10gb && fracgpuctl lease 4GiB --gpu 1 && fracgpu-sim inject xid 48 --gpu 0`)
 	var text string
 	eventually(t, func() error {

@@ -47,6 +47,10 @@
 #  checkpoint_signal: SIGTERM   # this and the rest: see policy.md
 #  default_class: batch
 #  max_run_time: ""       # no limit
+#  on_reclaim: end        # or pause; this and the next three: see room.md
+#  max_pause: 24h
+#  make_room: true
+#  move_cooldown: 30m
 #  max_fraction: 0.875
 #  senior_after: 1h
 #  history_retention: 400d
