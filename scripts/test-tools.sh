@@ -4,7 +4,7 @@ set -eu
 cd "$(dirname "$0")/.."
 tools=$PWD/.tools
 
-debian='util-linux dbus-daemon runc busybox-static prometheus tmux curl debian-archive-keyring'
+debian='util-linux bsdutils procps python3 dbus-daemon runc busybox-static prometheus tmux curl debian-archive-keyring'
 conda='nvidia-ml-py seaweedfs grpcurl'
 
 missing=''

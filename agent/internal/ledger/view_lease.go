@@ -98,11 +98,11 @@ func (l *Ledger) viewsOf(entries []*entry) []LeaseView {
 
 func (l *Ledger) viewOf(e *entry) LeaseView {
 	view := LeaseView{Lease: e.record(), State: e.State(), Detail: e.detail(), Note: e.Note, Borrowing: e.Borrowing}
-	switch r := e.request; {
-	case view.State == lease.StateReserved:
+	switch r := e.request; view.State {
+	case lease.StateReserved:
 		view.Expires = r.Ends()
 		view.Detail = strings.TrimSuffix("from "+l.formatTime(e.Starts)+"; "+r.waitingFor, "; ")
-	case view.State == lease.StateQueued:
+	case lease.StateQueued:
 		view.Position = r.position
 		if r.resumes != nil {
 			view.ID = r.resumes.ID

@@ -21,7 +21,7 @@ func (s *Store) salvageHistory(state record.State, damage error) error {
 	entries := carveHistory(content)
 	kept, err := s.replaceDamaged(state, entries)
 	if err != nil {
-		return fmt.Errorf("%s has a damaged history (%v), and cannot be rewritten: %w", s.path, damage, err)
+		return fmt.Errorf("%s has a damaged history (%w), and cannot be rewritten: %w", s.path, damage, err)
 	}
 	select {
 	case s.salvages <- fmt.Sprintf("the state file was damaged (%v), but no lease was lost; %s; the damaged file is kept as %s", damage, entries.describe(), kept):
