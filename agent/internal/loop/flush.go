@@ -60,9 +60,7 @@ func (l *Loop) tellAndSignal(notices []order.Notice, signals []order.Signal) {
 	for _, notice := range notices {
 		worker.Tell(notice)
 	}
-	for _, signal := range signals {
-		go l.host.Send(signal)
-	}
+	l.host.Send(signals)
 }
 
 func (l *Loop) commit(changes record.Changes) error {

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -13,18 +14,36 @@ import (
 	"github.com/fracgpu/fracgpu/mps"
 )
 
-// Send delivers a signal. An MPS client's work is taken off the card first if the signal will end it.
-func (h Host) Send(signal order.Signal) {
-	process := signal.Process
-	if process.ViaMPS && process.Alive() && (!signal.Checkpoint || !process.Catches(signal.Signal)) {
-		daemon, err := mps.Adopt(h.mpsDir(process.Card, process.Device))
-		if err == nil {
-			err = daemon.Terminate(process.PID)
-		}
-		if err != nil {
-			slog.Warn("cannot take a client off MPS before it is signalled", "pid", process.PID, "error", err)
+// Send delivers signals, to the oldest process first. A script whose child died first would exit without having run its trap.
+// An MPS client's work is taken off the card first if the signal will end it. That can hang, so it holds up no other process.
+func (h Host) Send(signals []order.Signal) {
+	slices.SortStableFunc(signals, func(a, b order.Signal) int {
+		return cmp.Or(cmp.Compare(a.Process.Start, b.Process.Start), cmp.Compare(a.Process.PID, b.Process.PID))
+	})
+	for _, signal := range signals {
+		process := signal.Process
+		if process.ViaMPS && process.Alive() && (!signal.Checkpoint || !process.Catches(signal.Signal)) {
+			go h.deliverToMPSClient(signal)
+		} else {
+			deliver(signal)
 		}
 	}
+}
+
+func (h Host) deliverToMPSClient(signal order.Signal) {
+	process := signal.Process
+	daemon, err := mps.Adopt(h.mpsDir(process.Card, process.Device))
+	if err == nil {
+		err = daemon.Terminate(process.PID)
+	}
+	if err != nil {
+		slog.Warn("cannot take a client off MPS before it is signalled", "pid", process.PID, "error", err)
+	}
+	deliver(signal)
+}
+
+func deliver(signal order.Signal) {
+	process := signal.Process
 	slog.Info("signalling a process", "pid", process.PID, "command", process.Command, "signal", signal.Signal.String())
 	if err := process.Signal(signal.Signal); err != nil && !errors.Is(err, proc.ErrGone) {
 		slog.Warn("cannot signal a process", "pid", process.PID, "error", err)
