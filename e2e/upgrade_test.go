@@ -74,6 +74,11 @@ func upgradeUnderLeases(t *testing.T, old, driver string) {
 	stopOld()
 	h.run("fracgpu-sim", "inject", "restart-daemon")
 	after := h.awaitLeases(5, 3)
+	// Release 1 does not report these two.
+	for _, lease := range before {
+		lease.Count = 1
+		lease.Devices[0].LimitMib = lease.GetDevices()[0].GetMemoryMib()
+	}
 	if difference := cmp.Diff(before, after, protocmp.Transform(), protocmp.IgnoreFields(&fracgpuv1.Device{}, "utilization"),
 		protocmp.IgnoreFields(&fracgpuv1.Lease{}, "env")); difference != "" {
 		t.Errorf("the leases changed:\n%s", difference)
