@@ -76,8 +76,8 @@ func TestPrometheusSeesWhatTheSimulatorWasGiven(t *testing.T) {
 	}
 	var dashboard struct {
 		Panels []struct {
-			Title   string
-			Targets []struct{ Expr string }
+			Title, Type string
+			Targets     []struct{ Expr string }
 		}
 	}
 	text, _ := os.ReadFile("../packaging/monitoring/dashboard.json")
@@ -85,10 +85,14 @@ func TestPrometheusSeesWhatTheSimulatorWasGiven(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, panel := range dashboard.Panels {
+		if panel.Type == "row" {
+			continue
+		}
 		wanted["round("+strings.ReplaceAll(panel.Targets[0].Expr, "$instance", ".+")+", 0.01)"] = map[string]string{
 			"Cards leased": "1.13", "Leases": "4", "Waiting": "0", "Unhealthy cards": "0", "Memory against limit": "0.25 0.5 0.75",
 			"Utilisation by lease": "0.1 0.3 0.8", "Cards held by owner": "1.13", "Free MIG instances": "0 1 2 4",
 			"Refusals": "0", "Reclaims": "0", "Temperature": "41 71", "Power": "300 62",
+			"Free room by host and profile": "0 1 2 4", "Largest free soft share by host": fmt.Sprint(9334 << 20), "Waiting by host": "0", "Sick or missing cards by host": "0",
 		}[panel.Title]
 	}
 	for expression, want := range wanted {
