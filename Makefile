@@ -17,7 +17,7 @@ GEN_GRPC := $(TOOLS)/protoc-gen-go-grpc-v1.6.2/protoc-gen-go-grpc
 
 PREFIX ?= /usr/local
 
-.PHONY: build demo install package hardware-check soak test-vm test-kube bench test lint generate check-generated fuzz clean
+.PHONY: build demo install package hardware-check soak test-vm test-kube test-slurm bench test lint generate check-generated fuzz clean
 
 build:
 	CGO_ENABLED=1 $(GOBUILD) -o bin/ ./cmd/fracgpud ./cmd/fracgpu-check
@@ -48,6 +48,10 @@ test-vm:
 test-kube:
 	[ -d $(TOOLS)/kube ] || micromamba create -y -q -p $(TOOLS)/kube -c conda-forge kubernetes-server kubernetes-client kubernetes-helm etcd
 	PATH="$(TOOLS)/kube/bin:$$PATH" go test -count=1 -timeout 10m -tags cluster -run TestKube ./e2e
+
+# As root, with Debian's slurmctld, slurmd, slurm-client, munge and iproute2 installed. None of their services need run.
+test-slurm:
+	CI=true go test -count=1 -timeout 10m -tags cluster -run TestSlurm ./e2e
 
 # TRACE is the path of openb_pod_list_default.csv, from Alibaba's 2023 GPU trace. The figures and their plot are kept in dist/.
 BENCH ?= .

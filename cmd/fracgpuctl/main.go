@@ -119,7 +119,7 @@ run exits as its command does, or with 125 when it could not start it.`,
 		a.submitCommand(), a.jobsCommand(), a.logsCommand(), a.waitCommand(), a.cancelCommand(), a.retryCommand(), a.superviseJobCommand(), a.startTaskCommand(),
 		a.resizeCommand(), a.pauseCommand(), a.unpauseCommand(), a.makeRoomCommand(),
 		a.queueCommand(), a.quotaCommand(), a.leasesCommand(), a.statusCommand(), a.eventsCommand(), a.driverCommand(),
-		a.topCommand(), a.usageCommand(), a.historyCommand(), a.doctorCommand(), a.drainCommand(), a.resumeCommand(), a.resetCommand(), refreshLinkerCacheCommand())
+		a.topCommand(), a.usageCommand(), a.historyCommand(), a.doctorCommand(), a.drainCommand(), a.resumeCommand(), a.resetCommand(), a.slurmCommand(), refreshLinkerCacheCommand())
 	return root
 }
 

@@ -27,7 +27,7 @@ func (a *app) shareFlags(command *cobra.Command, request *fracgpuv1.CreateLeaseR
 	flags.StringVar(&request.Isolation, "isolation", "any", "any, hard (MIG, or a whole card or vGPU), mig, mps or timeslice")
 	flags.Var(positiveFlag{&request.ComputePercent, "%"}, "compute", "the `percent` of a card's compute that the share needs")
 	flags.Var(positiveFlag{into: &request.Count}, "count", "lease `N` such shares, all or none")
-	flags.StringVar(&request.Gpu, "gpu", "", "only this card, by index or UUID")
+	flags.StringVar(&request.Gpu, "gpu", "", "only these cards, by index or UUID, with commas between")
 	flags.StringVar(&request.Model, "model", "", "only cards of this model, such as A100")
 	flags.StringVar(&request.Class, "class", "", "such as notebook, batch, production or sensitive (default: the host's default_class)")
 	flags.StringVar(&request.Team, "team", "", "which of your teams it counts against")
@@ -74,6 +74,9 @@ func (a *app) probe() error {
 // acquire asks for a lease. If the daemon restarts meanwhile it asks again, and the request id makes that safe.
 func (a *app) acquire(ctx context.Context, request *fracgpuv1.CreateLeaseRequest) (*fracgpuv1.CreateLeaseResponse, error) {
 	if err := a.probe(); err != nil {
+		return nil, err
+	}
+	if err := a.keepToSlurmCards(ctx, request); err != nil {
 		return nil, err
 	}
 	if request.GetRequestId() == "" {

@@ -64,6 +64,9 @@ func (h host) headline() string {
 	if h.GetHandsOff() {
 		parts = append(parts, "hands-off")
 	}
+	if h.GetHostName() != "" {
+		parts = append(parts, "on "+h.GetHostName())
+	}
 	return strings.Join(parts, ", ")
 }
 

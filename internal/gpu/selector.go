@@ -20,6 +20,11 @@ func (c Card) Is(text string) bool {
 	return text == strconv.Itoa(c.Index) || strings.EqualFold(text, c.UUID)
 }
 
+// IsAmong reports whether a list with commas names the card.
+func (c Card) IsAmong(list string) bool {
+	return slices.ContainsFunc(strings.Split(list, ","), func(name string) bool { return c.Is(strings.TrimSpace(name)) })
+}
+
 // IsModel reports whether every word of text is a word of the card's model, or two neighbouring words
 // run together. So "a100 80gb" and "RTX4090" match, and "L4" does not match an L40S.
 func (c Card) IsModel(text string) bool {

@@ -36,3 +36,8 @@ done
 for file in config.yaml monitoring/dashboard.json monitoring/alerts.yaml ../LICENSE; do
 	put "share/doc/fracgpu/$(basename $file)" <"$source/$file"
 done
+mkdir -p "$out/share/fracgpu/slurm"
+install -m 755 "$source"/slurm/prolog "$source"/slurm/task-prolog "$source"/slurm/epilog "$source"/slurm/sweep "$out/share/fracgpu/slurm/"
+for file in fracgpu.conf gres.conf; do
+	sed "s|/usr/share|$prefix/share|" "$source/slurm/$file" | put share/fracgpu/slurm/$file
+done

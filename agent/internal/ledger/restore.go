@@ -50,7 +50,7 @@ func (l *Ledger) placeAgain(e *entry, a *card.Allocation) bool {
 	r := policy.Placement(&e.Lease.Lease).Single()
 	r.FailuresSince = place.NoFailures
 	cards := l.snapshotCards()
-	if !slices.ContainsFunc(cards, func(c *place.Card) bool { return c.Is(r.GPU) }) {
+	if !slices.ContainsFunc(cards, func(c *place.Card) bool { return c.IsAmong(r.GPU) }) {
 		r.GPU = "" // the card that was named has been replaced
 	}
 	for _, sibling := range e.allocations {

@@ -34,7 +34,7 @@ const (
 
 // Selects reports whether the request allows the card.
 func (r Request) Selects(c gpu.Card) bool {
-	if r.GPU != "" && !c.Is(r.GPU) {
+	if r.GPU != "" && !c.IsAmong(r.GPU) {
 		return false
 	}
 	if r.Model != "" && !c.IsModel(r.Model) {

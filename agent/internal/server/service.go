@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 
 	"google.golang.org/grpc"
 
@@ -189,6 +190,7 @@ func (s *service) GetStatus(ctx context.Context, _ *fracgpuv1.GetStatusRequest) 
 	host, err := loop.Read(ctx, s.Loop, (*ledger.Ledger).Status)
 	message := statusMessage(host)
 	message.MetricsAddress = s.MetricsAddress()
+	message.HostName, _ = os.Hostname() // a host with no name has a status all the same
 	for _, text := range s.Loop.Config().OpenClasses() {
 		message.Advice = append(message.Advice, &fracgpuv1.Warning{Code: string(explain.ClassOpen), Message: text, Gpu: -1})
 	}

@@ -37,7 +37,7 @@ type CreateLeaseRequest struct {
 	Isolation string `protobuf:"bytes,2,opt,name=isolation,proto3" json:"isolation,omitempty"`
 	// How many such shares the one lease holds, all or none. 0 means 1.
 	Count int32 `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
-	// Only this card, by index or UUID.
+	// Only these cards, by index or UUID, with commas between.
 	Gpu string `protobuf:"bytes,4,opt,name=gpu,proto3" json:"gpu,omitempty"`
 	// Only cards whose model has these words, in any letter case.
 	Model string `protobuf:"bytes,5,opt,name=model,proto3" json:"model,omitempty"`
@@ -1493,7 +1493,9 @@ type GetStatusResponse struct {
 	// Where Prometheus can scrape. Empty while metrics are not served.
 	MetricsAddress string `protobuf:"bytes,7,opt,name=metrics_address,json=metricsAddress,proto3" json:"metrics_address,omitempty"`
 	// Settings that work, but may not be what the operator meant. `fracgpuctl doctor` shows them.
-	Advice        []*Warning `protobuf:"bytes,8,rep,name=advice,proto3" json:"advice,omitempty"`
+	Advice []*Warning `protobuf:"bytes,8,rep,name=advice,proto3" json:"advice,omitempty"`
+	// The host's name, as its kernel has it.
+	HostName      string `protobuf:"bytes,9,opt,name=host_name,json=hostName,proto3" json:"host_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1582,6 +1584,13 @@ func (x *GetStatusResponse) GetAdvice() []*Warning {
 		return x.Advice
 	}
 	return nil
+}
+
+func (x *GetStatusResponse) GetHostName() string {
+	if x != nil {
+		return x.HostName
+	}
+	return ""
 }
 
 type DrainGpuRequest struct {
@@ -4172,7 +4181,7 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\bfinished\x18\x02 \x01(\bR\bfinished\"?\n" +
 	"\x14ReleaseLeaseResponse\x12'\n" +
 	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\"\x12\n" +
-	"\x10GetStatusRequest\"\xc9\x02\n" +
+	"\x10GetStatusRequest\"\xe6\x02\n" +
 	"\x11GetStatusResponse\x12#\n" +
 	"\x04gpus\x18\x01 \x03(\v2\x0f.fracgpu.v1.GpuR\x04gpus\x12/\n" +
 	"\bwarnings\x18\x02 \x03(\v2\x13.fracgpu.v1.WarningR\bwarnings\x12%\n" +
@@ -4181,7 +4190,8 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\aversion\x18\x05 \x01(\tR\aversion\x12*\n" +
 	"\x06driver\x18\x06 \x01(\v2\x12.fracgpu.v1.DriverR\x06driver\x12'\n" +
 	"\x0fmetrics_address\x18\a \x01(\tR\x0emetricsAddress\x12+\n" +
-	"\x06advice\x18\b \x03(\v2\x13.fracgpu.v1.WarningR\x06advice\";\n" +
+	"\x06advice\x18\b \x03(\v2\x13.fracgpu.v1.WarningR\x06advice\x12\x1b\n" +
+	"\thost_name\x18\t \x01(\tR\bhostName\";\n" +
 	"\x0fDrainGpuRequest\x12\x10\n" +
 	"\x03gpu\x18\x01 \x01(\tR\x03gpu\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"5\n" +
