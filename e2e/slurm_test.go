@@ -228,5 +228,5 @@ func TestSlurmShareIsReleasedHoweverTheJobEnds(t *testing.T) {
 	n.run("cp", "/bin/true", n.dir+"/hooks/epilog")
 	n.slurm("scancel", missed)
 	n.awaitState(missed, "CANCELLED")
-	n.awaitLeases("slurm-" + staying + " 3g.40gb")
+	n.awaitLeases("slurm-" + staying + " 1g.10gb")
 }
