@@ -251,3 +251,63 @@ func TestKubeReplicasAndLabels(t *testing.T) {
 		})
 	}
 }
+
+func TestKubeReadsNvidiasFiles(t *testing.T) {
+	t.Parallel()
+	const thirds = "sharing: {timeSlicing: {resources: [{name: nvidia.com/gpu, replicas: 3}]}}"
+	for name, c := range map[string]struct{ cards, offers, nvidia, want string }{
+		"ConfigMap":        {"L4", "share: whole", "{kind: ConfigMap, metadata: {name: a}, data: {thirds: '" + thirds + "'}}", "nvidia.com/gpu:3"},
+		"default entry":    {"L4", "share: whole", "{kind: ConfigMap, data: {plain: '{}', default: '" + thirds + "'}}", "nvidia.com/gpu:3"},
+		"absent resource":  {"L4", "share: whole", "sharing: {timeSlicing: {resources: [{name: nvidia.com/mig-2g.20gb, replicas: 2}, {name: gpu, replicas: 3}]}}", "nvidia.com/gpu:3"},
+		"count of devices": {"3xL4", "share: whole", "sharing: {timeSlicing: {resources: [{name: gpu, devices: 2, replicas: 3}]}}", "nvidia.com/gpu:7"},
+		"list of devices":  {"3xL4", "share: whole", "sharing: {timeSlicing: {resources: [{name: gpu, devices: [2], replicas: 3}]}}", "nvidia.com/gpu:5"},
+		"single strategy":  {"A30", "share: 2g.12gb", "{flags: {migStrategy: single}, " + thirds + "}", "nvidia.com/gpu:6"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			k := startHost(t, "--gpus", c.cards).startKubelet("offers: [{"+c.offers+"}]", c.nvidia)
+			k.startAdapter()
+			k.awaitOffer(c.want)
+		})
+	}
+}
+
+func TestKubeNamesWhatItCannotUseInNvidiasFile(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	if err := os.WriteFile(dir+"/kube.yaml", []byte("offers: []"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for content, message := range map[string]string{
+		"flags:\n  gdsEnabled: true": "line 2: flags.gdsEnabled",
+		"imex: {required: true}":     "line 1: imex",
+		"sharing: {mps: {resources: [{name: mig-1g.10gb, replicas: 2}]}}":           "MPS divides only whole cards",
+		"{kind: ConfigMap, data: {a100: '{}', l4: '{}'}}":                           `--nvidia-config-name one of the ConfigMap's entries: ["a100" "l4"]`,
+		"{kind: ConfigMap, data: {l4: 'resources: {}'}}":                            "line 1: resources",
+		"sharing: {mps: {resources: [{name: gpu, devices: ['0:1'], replicas: 2}]}}": `the MIG device "0:1"`,
+	} {
+		if err := os.WriteFile(dir+"/nvidia.yaml", []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		// The kubelet's folder is missing, so the adapter exits once it has read its files.
+		said, _ := exec.Command("fracgpu-kube", "--config", dir+"/kube.yaml", "--nvidia-config", dir+"/nvidia.yaml", "--plugin-dir", dir+"/none").CombinedOutput()
+		if !strings.Contains(string(said), message) {
+			t.Errorf("for %s it said %s; want %s", content, said, message)
+		}
+	}
+}
+
+func TestKubeReplicasOfAnInstanceShareItsLease(t *testing.T) {
+	t.Parallel()
+	h := startHost(t, "--gpus", "A100-80GB")
+	k := h.startKubelet("offers: [{share: 3g.40gb, count: 1}]", "sharing: {timeSlicing: {renameByDefault: true, resources: [{name: nvidia.com/mig-3g.40gb, replicas: 3}]}}")
+	k.startAdapter()
+	k.awaitOffer("nvidia.com/mig-3g.40gb.shared:3")
+	one, oneErr := k.admit("one", "nvidia.com/mig-3g.40gb.shared", 1)
+	two, twoErr := k.admit("two", "nvidia.com/mig-3g.40gb.shared", 2)
+	if oneErr != nil || twoErr != nil || one["CUDA_VISIBLE_DEVICES"] != two["CUDA_VISIBLE_DEVICES"] {
+		t.Fatal(one, oneErr, two, twoErr)
+	}
+	h.background(work(one, "1GiB")...)
+	h.background(work(two, "1GiB")...)
+	h.awaitCounts(1, 2)
+}

@@ -40,11 +40,15 @@ func allocation(shares []held, oneReplicaOnly, onlyResource bool) (*deviceplugin
 	response := &deviceplugin.ContainerAllocateResponse{Envs: maps.Clone(shares[0].lease.GetEnv())}
 	lists := map[string][]string{}
 	for _, share := range shares {
+		timeSliced := share.isolation == "timeslice" || share.replicas > 1
 		switch {
 		case share.lease.GetState() != "active":
 			return nil, fmt.Errorf("device %s is %s: %s", share.id, share.lease.GetState(), share.lease.GetDetail())
-		case len(shares) > 1 && (share.isolation == "mps" || (share.isolation == "timeslice" && oneReplicaOnly)):
+		case len(shares) > 1 && (share.isolation == "mps" || (timeSliced && oneReplicaOnly)):
 			return nil, fmt.Errorf("a container can have only one replica of %s, and asks for %d", share.resource, len(shares))
+		}
+		if slices.Contains(lists["FRACGPU_LEASE"], share.lease.GetId()) {
+			continue // another replica of the same instance
 		}
 		response.CdiDevices = append(response.CdiDevices, &deviceplugin.CDIDevice{Name: cdi.Name(share.lease.GetId()) + cdi.BareSuffix})
 		for _, name := range []string{"CUDA_VISIBLE_DEVICES", "FRACGPU_LEASE", "FRACGPU_LEASE_KEY"} {

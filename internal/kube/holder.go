@@ -77,7 +77,7 @@ func (h *holder) sync(ctx context.Context) ([]held, error) {
 	}
 	// What the plan no longer has is given back, but only when the kubelet says that no pod has it.
 	for id, lease := range leases {
-		if users != nil && users[id] == nil && len(lease.GetProcesses()) == 0 {
+		if _, inUse := users[id]; users != nil && !inUse && len(lease.GetProcesses()) == 0 {
 			_, err := h.daemon.ReleaseLease(ctx, &fracgpuv1.ReleaseLeaseRequest{Id: lease.GetId()})
 			problem = cmp.Or(problem, err)
 		}
@@ -106,7 +106,8 @@ func dialUnix(path string) (*grpc.ClientConn, error) {
 	return grpc.NewClient("unix:"+path, grpc.WithTransportCredentials(insecure.NewCredentials()))
 }
 
-// users returns the container that has each device, or nil when the kubelet does not say.
+// users returns the container of each slot that is in use, or nil when the kubelet does not say.
+// A slot whose replicas are in use is listed with no container, since it may have several.
 func (h *holder) users(ctx context.Context) (map[string]*fracgpuv1.Container, error) {
 	conn, err := dialUnix(h.podResources)
 	if err != nil {
@@ -123,8 +124,12 @@ func (h *holder) users(ctx context.Context) (map[string]*fracgpuv1.Container, er
 	for _, pod := range list.GetPodResources() {
 		for _, container := range pod.GetContainers() {
 			for _, devices := range container.GetDevices() {
-				for _, id := range devices.GetDeviceIds() {
-					users[id] = &fracgpuv1.Container{Namespace: pod.GetNamespace(), Pod: pod.GetName(), Name: container.GetName()}
+				for _, deviceID := range devices.GetDeviceIds() {
+					id, isReplica := slotOf(deviceID)
+					users[id] = nil
+					if !isReplica {
+						users[id] = &fracgpuv1.Container{Namespace: pod.GetNamespace(), Pod: pod.GetName(), Name: container.GetName()}
+					}
 				}
 			}
 		}

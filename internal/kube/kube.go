@@ -17,11 +17,12 @@ const syncInterval = 2 * time.Second
 // Options are the paths that the adapter works with.
 type Options struct {
 	Socket, Config, NvidiaConfig, PluginDir, PodResources, LabelFile string
+	NvidiaConfigName                                                 string // the entry to read, where NvidiaConfig is a ConfigMap
 }
 
 // Run serves the kubelet until ctx ends. It leaves its leases in place, since pods go on running on them.
 func Run(ctx context.Context, opts Options) error {
-	plan, err := loadPlan(opts.Config, opts.NvidiaConfig)
+	plan, err := loadPlan(opts)
 	if err != nil {
 		return err
 	}
@@ -82,7 +83,7 @@ func Run(ctx context.Context, opts Options) error {
 func offer(plugins map[string]*plugin, shares []held, plan plan, dir string) {
 	byResource := map[string][]held{}
 	for _, share := range shares {
-		byResource[share.resource] = append(byResource[share.resource], share)
+		byResource[share.resource] = append(byResource[share.resource], share.devices()...)
 		if plugins[share.resource] == nil {
 			plugins[share.resource] = newPlugin(share.resource, dir, plan.oneReplicaOnly())
 		}

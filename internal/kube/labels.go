@@ -35,7 +35,7 @@ func nodeLabels(shares []held) []byte {
 			devices[share.card.GetUuid()] = true
 		}
 	}
-	if first.isolation != "hard" && first.resource == gpuResource {
+	if (first.isolation != "hard" || first.replicas > 1) && first.resource == gpuResource {
 		product += "-SHARED" // as NVIDIA marks replicas that keep the plain name
 	}
 	var text bytes.Buffer

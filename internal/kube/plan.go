@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
@@ -35,77 +34,25 @@ func (o cardOffer) Validate() error {
 	return nil
 }
 
-// otherKeys lets a file of NVIDIA's hold all that is not ours to read.
-type otherKeys struct{}
-
-func (otherKeys) IgnoreOtherKeys() {}
-
-type nvidiaConfig struct {
-	otherKeys
-	Flags struct {
-		otherKeys
-		MIGStrategy string `yaml:"migStrategy"`
-	} `yaml:"flags"`
-	Sharing struct {
-		TimeSlicing replication `yaml:"timeSlicing"`
-		MPS         replication `yaml:"mps"`
-	} `yaml:"sharing"`
-}
-
-type replication struct {
-	RenameByDefault bool         `yaml:"renameByDefault"`
-	OneOnly         bool         `yaml:"failRequestsGreaterThanOne"`
-	Resources       []replicated `yaml:"resources"`
-}
-
-type replicated struct {
-	Name     string   `yaml:"name" required:"true"`
-	Rename   string   `yaml:"rename"`
-	Devices  []string `yaml:"devices"`
-	Replicas int      `yaml:"replicas" required:"true"`
-}
-
-func (r replicated) Validate() error {
-	if r.Replicas < 2 || r.Replicas > 256 {
-		return errors.New("replicas must be between 2 and 256")
-	}
-	if qualified(r.Name) != gpuResource {
-		return errors.New("name must be nvidia.com/gpu: replicas of MIG devices are not offered")
-	}
-	return nil
-}
-
-func qualified(name string) string {
-	name = strings.ToLower(name)
-	if name == "" || strings.Contains(name, "/") {
-		return name
-	}
-	return "nvidia.com/" + name
-}
-
-func decodeFile(path string, target any) error {
-	content, err := yamlfile.Read(path)
-	if err == nil {
-		if err = yamlfile.Decode(content, target); err != nil {
-			err = fmt.Errorf("%s: %w", path, err)
-		}
-	}
-	return err
-}
-
-func loadPlan(path, nvidiaPath string) (p plan, err error) {
-	if err = decodeFile(path, &p); err == nil && nvidiaPath != "" {
-		err = decodeFile(nvidiaPath, &p.nvidia)
-	}
+func loadPlan(opts Options) (p plan, err error) {
+	content, err := yamlfile.Read(opts.Config)
 	if err != nil {
 		return p, err
+	}
+	if err := yamlfile.Decode(content, &p); err != nil {
+		return p, fmt.Errorf("%s: %w", opts.Config, err)
+	}
+	if opts.NvidiaConfig != "" {
+		if p.nvidia, err = loadNvidiaConfig(opts.NvidiaConfig, opts.NvidiaConfigName); err != nil {
+			return p, err
+		}
 	}
 	strategy := &p.nvidia.Flags.MIGStrategy
 	*strategy = cmp.Or(strings.ToLower(*strategy), "mixed")
 	sliced := slices.ContainsFunc(p.Offers, func(o cardOffer) bool { return o.Share.IsProfile() })
 	switch {
 	case !slices.Contains([]string{"none", "single", "mixed"}, *strategy):
-		return p, fmt.Errorf("%s: migStrategy %q is not none, single or mixed", nvidiaPath, *strategy)
+		return p, fmt.Errorf("%s: migStrategy %q is not none, single or mixed", opts.NvidiaConfig, *strategy)
 	case sliced && *strategy == "none":
 		return p, errors.New("MIG profiles are offered, but migStrategy is none; make it single or mixed")
 	case sliced && *strategy == "single" && slices.ContainsFunc(p.Offers, func(o cardOffer) bool { return o.Share != p.Offers[0].Share }):
@@ -114,13 +61,17 @@ func loadPlan(path, nvidiaPath string) (p plan, err error) {
 	return p, nil
 }
 
-func (p plan) oneReplicaOnly() bool { return p.nvidia.Sharing.TimeSlicing.OneOnly }
+func (p plan) oneReplicaOnly() bool {
+	oneOnly := p.nvidia.Sharing.TimeSlicing.OneOnly
+	return oneOnly != nil && *oneOnly
+}
 
 // slot is one device that the kubelet is to be given.
 type slot struct {
 	id, resource     string
 	share, isolation string
 	card             *fracgpuv1.Gpu
+	replicas         int // how many devices stand for this one MIG instance; 0 where it is not shared
 }
 
 func selects(names []string, card *fracgpuv1.Gpu) bool {
@@ -130,53 +81,43 @@ func selects(names []string, card *fracgpuv1.Gpu) bool {
 
 func (p plan) slots(cards []*fracgpuv1.Gpu) []slot {
 	var all []slot
+	sharing := newSharing(p.nvidia)
 	for _, card := range cards {
 		counts := map[string]int{}
 		for _, o := range p.Offers {
 			if card.GetUuid() == "" || !selects(o.GPUs, card) {
 				continue
 			}
-			kind, count := p.shape(o, card)
-			for range count {
+			for _, s := range p.offered(o, card, sharing) {
 				// The id says what the device is, so that a changed plan never takes an old lease for a new device.
-				name := fmt.Sprintf("%.12s-%s-%.24s", card.GetUuid(), kind.isolation, kind.share)
-				kind.id = fmt.Sprint(name, "-", counts[name])
+				name := fmt.Sprintf("%.12s-%s-%.24s", card.GetUuid(), s.isolation, s.share)
+				s.id = fmt.Sprint(name, "-", counts[name])
 				counts[name]++
-				all = append(all, kind)
+				all = append(all, s)
 			}
 		}
 	}
 	return all
 }
 
-// shape returns what an offer means on a card, and how many of it.
-func (p plan) shape(o cardOffer, card *fracgpuv1.Gpu) (slot, int) {
+// offered returns the slots that an offer comes to on a card.
+func (p plan) offered(o cardOffer, card *fracgpuv1.Gpu, sharing *sharing) []slot {
 	s := slot{resource: gpuResource, share: o.Share.String(), isolation: "hard", card: card}
-	if name := o.Share.Profile; o.Share.IsProfile() {
-		if p.nvidia.Flags.MIGStrategy == "mixed" {
-			s.resource = "nvidia.com/mig-" + strings.ReplaceAll(s.share, "+", ".")
-		}
-		if i := slices.IndexFunc(card.GetProfiles(), func(have *fracgpuv1.Profile) bool { return have.GetName() == name.Instance().String() }); i >= 0 {
-			return s, cmp.Or(o.Count, int(card.GetProfiles()[i].GetMaxCount())*(name.Slices/name.Compute))
-		}
-		return s, o.Count
+	if !o.Share.IsProfile() {
+		return sharing.divideCard(s)
 	}
-	for i, sharing := range []replication{p.nvidia.Sharing.MPS, p.nvidia.Sharing.TimeSlicing} {
-		at := slices.IndexFunc(sharing.Resources, func(r replicated) bool { return selects(r.Devices, card) })
-		if at < 0 {
-			continue
-		}
-		r := sharing.Resources[at]
-		if sharing.RenameByDefault {
-			s.resource += ".shared"
-		}
-		s.resource = cmp.Or(qualified(r.Rename), s.resource)
-		s.isolation = []string{"mps", "timeslice"}[i]
-		s.share = strconv.FormatFloat(card.GetFraction()/float64(r.Replicas), 'f', -1, 64)
-		if card.GetFraction() == 0 {
-			s.share = fmt.Sprint(int(card.GetUsableMemoryMib())/r.Replicas, "MiB")
-		}
-		return s, r.Replicas
+	if p.nvidia.Flags.MIGStrategy == "mixed" {
+		s.resource = "nvidia.com/mig-" + strings.ReplaceAll(s.share, "+", ".")
 	}
-	return s, 1
+	name, count := o.Share.Profile, o.Count
+	for _, profile := range card.GetProfiles() {
+		if profile.GetName() == name.Instance().String() {
+			count = cmp.Or(count, int(profile.GetMaxCount())*(name.Slices/name.Compute))
+		}
+	}
+	var slots []slot
+	for range count {
+		slots = append(slots, sharing.replicateInstance(s))
+	}
+	return slots
 }

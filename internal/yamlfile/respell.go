@@ -15,7 +15,10 @@ import (
 // respeller copies a parsed tree into the one spelling that the library decodes: keys in the case
 // of their tags, a single value as a list, and values in their plain form.
 // What cannot be respelt is refused here, since the library's errors name Go types and often lack a line.
-type respeller struct{ values int }
+type respeller struct {
+	values  int
+	ignored []string // the unknown keys that were let through
+}
 
 func (r *respeller) respell(node *yaml.Node, kind reflect.Type, path []string, depth int) (*yaml.Node, error) {
 	r.values++
@@ -26,7 +29,7 @@ func (r *respeller) respell(node *yaml.Node, kind reflect.Type, path []string, d
 		return nil, fmt.Errorf("line %d: nested more than %d deep", node.Line, maxDepth)
 	case node.Kind == yaml.AliasNode:
 		return r.respell(node.Alias, kind, path, depth)
-	case isNull(node):
+	case isNull(node), readsNode(kind):
 		return node, nil
 	case kind.Kind() == reflect.Pointer:
 		return r.respell(node, kind.Elem(), path, depth)
@@ -96,6 +99,7 @@ func (r *respeller) mapping(node *yaml.Node, kind reflect.Type, path []string, d
 			return nil, failAt(key, path, err)
 		}
 		if entry.kind == nil {
+			r.ignored = append(r.ignored, fmt.Sprintf("line %d: %s", key.Line, strings.Join(append(slices.Clip(path), written), ".")))
 			continue
 		}
 		if line, repeated := firstLine[entry.identity]; repeated {
@@ -148,6 +152,10 @@ func keyOf(field reflect.StructField) string { return strings.TrimPrefix(field.T
 
 func readsText(kind reflect.Type) bool {
 	return reflect.PointerTo(kind).Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
+}
+
+func readsNode(kind reflect.Type) bool {
+	return reflect.PointerTo(kind).Implements(reflect.TypeFor[yaml.Unmarshaler]())
 }
 
 func isScalar(kind reflect.Type) bool {

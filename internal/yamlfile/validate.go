@@ -15,7 +15,7 @@ type Line int
 
 // validate checks each struct that the file has filled, innermost first. The node is respelt.
 func validate(node *yaml.Node, value reflect.Value, path []string) error {
-	if isNull(node) || isScalar(value.Type()) {
+	if isNull(node) || isScalar(value.Type()) || readsNode(value.Type()) {
 		return nil
 	}
 	if value.Kind() == reflect.Slice {

@@ -45,8 +45,36 @@ func Read(path string) ([]byte, error) {
 // Keys are the fields' yaml tags, in any letter case. The tag required:"true" refuses a mapping
 // without that key. A type reads itself through encoding.TextUnmarshaler, and a struct checks
 // itself through a Validate method. A single value stands for a list of one, and unquoted values with commas between for a list of those.
-// An unknown key is an error, except in a struct with an IgnoreOtherKeys method.
+// A yaml.Unmarshaler gets its value as it was written. An unknown key is an error.
 func Decode(content []byte, target any) error {
+	ignored, err := DecodeForeign(content, target)
+	if err == nil && len(ignored) > 0 {
+		return fmt.Errorf("%s: unknown key", ignored[0])
+	}
+	return err
+}
+
+// DecodeForeign is Decode for another program's file. A struct with an IgnoreOtherKeys method may have unknown keys,
+// which are returned with their lines, for the caller to report.
+func DecodeForeign(content []byte, target any) (ignored []string, err error) {
+	root, err := parse(content)
+	if err != nil {
+		return nil, err
+	}
+	value := reflect.ValueOf(target).Elem()
+	var speller respeller
+	root, err = speller.respell(root, value.Type(), nil, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := root.Decode(target); err != nil {
+		return nil, explainSyntax(err)
+	}
+	return speller.ignored, validate(root, value, nil)
+}
+
+// parse returns the one document of a file. An empty file has an empty mapping.
+func parse(content []byte) (*yaml.Node, error) {
 	stream := yaml.NewDecoder(bytes.NewReader(tidy(content)))
 	var root *yaml.Node
 	for {
@@ -54,12 +82,12 @@ func Decode(content []byte, target any) error {
 		if err := stream.Decode(&document); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return explainSyntax(err)
+			return nil, explainSyntax(err)
 		}
 		switch body := document.Content[0]; {
 		case isNull(body):
 		case root != nil:
-			return fmt.Errorf("line %d: a second document; the file must hold one", body.Line)
+			return nil, fmt.Errorf("line %d: a second document; the file must hold one", body.Line)
 		default:
 			root = body
 		}
@@ -67,15 +95,7 @@ func Decode(content []byte, target any) error {
 	if root == nil {
 		root = &yaml.Node{Kind: yaml.MappingNode, Line: 1}
 	}
-	value := reflect.ValueOf(target).Elem()
-	root, err := new(respeller).respell(root, value.Type(), nil, 0)
-	if err != nil {
-		return err
-	}
-	if err := root.Decode(target); err != nil {
-		return explainSyntax(err)
-	}
-	return validate(root, value, nil)
+	return root, nil
 }
 
 func explainSyntax(err error) error {
