@@ -189,6 +189,10 @@ func TestSlurmJobIsHeldToTheSizeThatSlurmKnows(t *testing.T) {
 	n.awaitJobOutput(job, "Slurm gave this job GPU 1, not GPU 0")
 	n.awaitJobOutput(job, "would lease")
 
+	if device := n.slurm("srun", "--quiet", "--gres=slice:2g.20gb:1", "printenv", "CUDA_VISIBLE_DEVICES"); !strings.HasPrefix(device, "MIG-") {
+		t.Errorf("srun's task has the device %q", device)
+	}
+
 	job = n.submit(`echo "lease: ${FRACGPU_LEASE:-none}"`)
 	n.awaitJobOutput(job, "lease: none")
 }
@@ -225,6 +229,8 @@ func TestSlurmShareIsReleasedHoweverTheJobEnds(t *testing.T) {
 	n.slurm("scancel", cancelled)
 	n.awaitLeases("slurm-"+missed+" 1g.10gb", "slurm-"+staying+" 1g.10gb")
 
+	// The sweep finds what an epilog has missed, and spares a job that is only suspended.
+	n.slurm("scontrol", "suspend", staying)
 	n.run("cp", "/bin/true", n.dir+"/hooks/epilog")
 	n.slurm("scancel", missed)
 	n.awaitState(missed, "CANCELLED")

@@ -41,6 +41,9 @@ func (a *app) submitCommand() *cobra.Command {
 			if err := setShare(lease, args[:dash]); err != nil {
 				return err
 			}
+			if err := a.keepToSlurmCards(ctx, lease); err != nil {
+				return err
+			}
 			if _, err := exec.LookPath(args[dash]); err != nil {
 				return status.Error(codes.InvalidArgument, err.Error())
 			}
