@@ -18,6 +18,7 @@ import (
 // flush stores what was decided, and only then acts on it. Changes that the disk refuses are tried again with the next ones.
 func (l *Loop) flush() {
 	l.pending.Add(l.ledger.Collect())
+	l.publishOrRevoke()
 	outcome := l.pending
 	l.pending = ledger.Outcome{}
 	l.config.Store(l.ledger.Config())
@@ -41,8 +42,7 @@ func (l *Loop) flush() {
 		}
 		l.unstarted = nil
 	}
-	publishErrs := l.updateSpecs(outcome.Published, outcome.Withdrawn)
-	revoked := l.revokeFailed(outcome.Granted, commitErr, publishErrs)
+	revoked := l.revokeUnstored(outcome.Granted, commitErr)
 	for _, reply := range outcome.Replies {
 		if reply.NeedsDisk && commitErr != nil {
 			reply = ledger.Reply{Ticket: reply.Ticket, Refusal: refusal.CannotStore(commitErr)}
@@ -98,19 +98,39 @@ func (l *Loop) dispatch(next ledger.CardOrder) {
 	l.orders[next.Card] <- next.Order
 }
 
-// revokeFailed takes back the new leases that could not be stored or published, and returns the refusal for each.
-func (l *Loop) revokeFailed(granted []string, commitErr error, publishErrs map[string]error) map[string]*refusal.Error {
+// publishOrRevoke updates the CDI specs, and takes back the new leases that get none.
+// It comes before the commit: a disk that is too full for a spec may refuse to forget a lease that it already has.
+func (l *Loop) publishOrRevoke() {
+	published, withdrawn := l.pending.Published, l.pending.Withdrawn
+	l.pending.Published, l.pending.Withdrawn = nil, nil
+	failures := l.updateSpecs(published, withdrawn)
+	revoked := map[string]*refusal.Error{}
+	for _, id := range l.pending.Granted {
+		if err := failures[id]; err != nil {
+			revoked[id] = refusal.New(refusal.Storage, "fracgpud cannot write the lease's spec for containers (%v); free some space there and try again", err)
+			l.apply(ledger.Revoke{ID: id, Why: revoked[id].Message})
+		}
+	}
+	if len(revoked) == 0 {
+		return
+	}
+	l.pending.Granted = slices.DeleteFunc(l.pending.Granted, func(id string) bool { return revoked[id] != nil })
+	for i, reply := range l.pending.Replies {
+		checked := l.withoutRevoked(reply, revoked) // this can add replies
+		l.pending.Replies[i] = checked
+	}
+	l.pending.Add(l.ledger.Collect())
+	l.publishOrRevoke() // the room that came free may have gone to a waiter
+}
+
+// revokeUnstored takes back the new leases that could not be stored, and returns the refusal for each.
+func (l *Loop) revokeUnstored(granted []string, commitErr error) map[string]*refusal.Error {
 	revoked := map[string]*refusal.Error{}
 	for _, id := range granted {
-		switch {
-		case commitErr != nil && (l.pending.Changes.Leases[id] != nil || l.pending.Changes.Waiters[id] != nil):
+		if commitErr != nil && (l.pending.Changes.Leases[id] != nil || l.pending.Changes.Waiters[id] != nil) {
 			revoked[id] = refusal.CannotStore(commitErr)
-		case publishErrs[id] != nil:
-			revoked[id] = refusal.New(refusal.Storage, "fracgpud cannot write the lease's spec for containers (%v); free some space there and try again", publishErrs[id])
-		default:
-			continue
+			l.apply(ledger.Revoke{ID: id, Why: revoked[id].Message})
 		}
-		l.apply(ledger.Revoke{ID: id, Why: revoked[id].Message})
 	}
 	return revoked
 }
