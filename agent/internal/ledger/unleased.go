@@ -19,11 +19,16 @@ import (
 // billingInterval bounds how much of an unleased process's use a restart of the daemon can lose.
 const billingInterval = 10 * time.Minute
 
-// unleasedUse is a process that has been reported for using a card without a lease.
+// lingerTime is how long a process that cannot be looked up must stay on a card to be reported.
+// Until then it is more likely a short job of some lease, which the driver lists for a moment after its exit.
+const lingerTime = 2 * time.Second
+
+// unleasedUse is a process that uses a card without a lease.
 type unleasedUse struct {
 	process  gpu.Process
 	since    time.Time // up to here it has been billed
 	peakMiB  int
+	reported bool
 	predates bool     // it was on the card before this daemon first polled that
 	told     []string // the leases whose owners know of it
 }
@@ -38,23 +43,26 @@ func (l *Ledger) watchUnleased(c *card.Card, processes []gpu.Process) {
 		if use == nil {
 			use = now[process.ID] // it has several contexts on the card
 		}
-		isNew := use == nil
-		if isNew {
+		if use == nil {
 			if len(intruded) == 0 && (l.config.Policy.Unleased == config.AllowUnleased || process.Graphics) {
 				continue
 			}
 			use = &unleasedUse{process: process, since: l.now, predates: !polledBefore}
 		}
-		l.stopIfForbidden(c, use, intruded)
-		if isNew {
-			l.warnUnleased(c, process)
-		}
 		now[process.ID] = use
 		use.peakMiB = max(use.peakMiB, process.MemoryMiB)
+		if !use.reported && (process.UID < 0 || process.Exited) && l.now.Sub(use.since) < lingerTime {
+			continue
+		}
+		l.stopIfForbidden(c, use, intruded)
+		if !use.reported {
+			l.warnUnleased(c, process)
+			use.reported = true
+		}
 		l.tellIntruded(c, use, intruded)
 	}
 	for _, id := range slices.SortedFunc(maps.Keys(before), func(a, b proc.ID) int { return cmp.Compare(a.PID, b.PID) }) {
-		if use := before[id]; now[id] == nil || l.now.Sub(use.since) >= billingInterval {
+		if use := before[id]; use.reported && (now[id] == nil || l.now.Sub(use.since) >= billingInterval) {
 			l.emit(use.event(c, l.now))
 			use.since = l.now
 		}
