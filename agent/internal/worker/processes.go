@@ -80,6 +80,8 @@ func (w *Worker) identify(pid int) gpu.Process {
 			process.KeyDepth = depth
 		}
 	}
+	// One that has exited meanwhile has lost its ancestors and its key, and must not pass for a stranger.
+	process.Exited = !info.Alive()
 	return process
 }
 
