@@ -56,7 +56,10 @@ func leftOver(name string, lease *fracgpuv1.Lease) bool {
 }
 
 // exports returns the lease's variables as lines for a POSIX shell.
-func exports(lease *fracgpuv1.Lease) string {
+func exports(lease *fracgpuv1.Lease) string { return exportsWith(lease, shellQuote) }
+
+// exportsWith is exports for a reader that quotes values in its own way.
+func exportsWith(lease *fracgpuv1.Lease, quote func(string) string) string {
 	var out strings.Builder
 	for _, entry := range os.Environ() {
 		if name, _, _ := strings.Cut(entry, "="); leftOver(name, lease) {
@@ -64,7 +67,7 @@ func exports(lease *fracgpuv1.Lease) string {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(lease.GetEnv())) {
-		fmt.Fprintf(&out, "export %s=%s\n", name, shellQuote(lease.GetEnv()[name]))
+		fmt.Fprintf(&out, "export %s=%s\n", name, quote(lease.GetEnv()[name]))
 	}
 	return out.String()
 }

@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -59,14 +57,8 @@ func printTaskVariables(ctx context.Context, hooks slurm.Hooks) error {
 	if lease == nil {
 		return nil
 	}
-	for _, entry := range os.Environ() {
-		if name, _, _ := strings.Cut(entry, "="); leftOver(name, lease) {
-			fmt.Println("unset", name)
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(lease.GetEnv())) {
-		fmt.Printf("export %s=%s\n", name, lease.GetEnv()[name])
-	}
+	unquoted := func(value string) string { return value }
+	fmt.Print(exportsWith(lease, unquoted))
 	fmt.Printf("export %s=%s\n", slurm.CardsVariable, slurm.CardsOf(lease))
 	return nil
 }

@@ -41,9 +41,6 @@ func (a *app) submitCommand() *cobra.Command {
 			if err := setShare(lease, args[:dash]); err != nil {
 				return err
 			}
-			if err := a.keepToSlurmCards(ctx, lease); err != nil {
-				return err
-			}
 			if _, err := exec.LookPath(args[dash]); err != nil {
 				return status.Error(codes.InvalidArgument, err.Error())
 			}
@@ -53,6 +50,9 @@ func (a *app) submitCommand() *cobra.Command {
 					return err
 				}
 				return a.showGranted(planned.GetLease())
+			}
+			if err := a.keepToSlurmCards(ctx, lease); err != nil {
+				return err
 			}
 			if err := a.submit(ctx, request, args[dash:]); err != nil {
 				return err
