@@ -17,7 +17,7 @@ GEN_GRPC := $(TOOLS)/protoc-gen-go-grpc-v1.6.2/protoc-gen-go-grpc
 
 PREFIX ?= /usr/local
 
-.PHONY: build demo install package hardware-check soak test-vm test-kube test-slurm bench test lint generate check-generated fuzz clean
+.PHONY: build demo install package hardware-check soak test-vm test-kube test-vm-kube test-slurm bench test lint generate check-generated fuzz clean
 
 build:
 	CGO_ENABLED=1 $(GOBUILD) -o bin/ ./cmd/fracgpud ./cmd/fracgpu-check
@@ -45,9 +45,16 @@ test-vm:
 	$(MAKE) package ARCHES=amd64
 	e2e/vm/run.sh dist/fracgpu_*_amd64.deb dist/fracgpu-sim_*_amd64.deb
 
+KUBE_TEST := PATH="$(TOOLS)/kube/bin:$$PATH" go test -count=1 -timeout 40m -tags cluster
 test-kube:
-	[ -d $(TOOLS)/kube ] || micromamba create -y -q -p $(TOOLS)/kube -c conda-forge kubernetes-server kubernetes-client kubernetes-helm etcd
-	PATH="$(TOOLS)/kube/bin:$$PATH" go test -count=1 -timeout 10m -tags cluster -run TestKube ./e2e
+	scripts/kube-tools.sh
+	$(KUBE_TEST) -run TestKube ./e2e
+
+# As root, like test-vm.
+test-vm-kube:
+	scripts/kube-tools.sh
+	$(MAKE) package ARCHES=amd64
+	$(KUBE_TEST) -v -run TestGuestKubelet ./e2e
 
 # As root, with Debian's slurmctld, slurmd, slurm-client, munge and iproute2 installed. None of their services need run.
 test-slurm:
@@ -59,7 +66,7 @@ bench: SHELL := bash
 bench:
 	@mkdir -p dist
 	set -o pipefail; FRACGPU_BENCH_TRACE="$(abspath $(TRACE))" \
-		go test -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 1h ./agent/internal/ledger ./e2e | tee dist/bench.txt
+		go test -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 1h ./agent/internal/ledger ./internal/kube/dra ./e2e | tee dist/bench.txt
 	@if grep -q ^BenchmarkPacking/ dist/bench.txt; then go run ./scripts/plot <dist/bench.txt >dist/packing.svg; fi
 
 test:

@@ -3,73 +3,34 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
-	"net"
+	"os"
+	"os/exec"
 	"strings"
 	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	resourceapi "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
 )
 
-func freePort(t *testing.T) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	return fmt.Sprint(listener.Addr().(*net.TCPAddr).Port)
-}
+const chart = "../packaging/kubernetes/chart"
 
-// TestKubeScheduler needs etcd, kube-apiserver, kube-scheduler, kubectl and helm on PATH, which `make test-kube` sees to.
-func TestKubeScheduler(t *testing.T) {
-	h, dir := startHost(t), t.TempDir()
+func TestKubeSchedulerWithThePlugin(t *testing.T) {
+	h := startHost(t)
 	k := h.startKubelet("offers: [{share: 1g.10gb}]", "")
 	k.startAdapter()
-
-	store, port := "http://127.0.0.1:"+freePort(t), freePort(t)
-	h.env = append(h.env, "KUBECONFIG="+dir+"/kubeconfig", "HOME="+dir)
-	h.run("sh", "-ec", `cd "$0"; openssl genrsa -out key 2048; echo secret,admin,1,system:masters >tokens
-		kubectl config set-cluster test --server "https://127.0.0.1:$1" --insecure-skip-tls-verify
-		kubectl config set-credentials admin --token secret
-		kubectl config set-context test --cluster test --user admin; kubectl config use-context test`, dir, port)
-	serve := func(args ...string) {
-		server := h.command(args...)
-		if err := server.Start(); err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(func() { _, _ = server.Process.Kill(), server.Wait() })
-	}
-	serve("etcd", "--data-dir", dir+"/etcd", "--listen-client-urls", store, "--advertise-client-urls", store, "--listen-peer-urls", "http://127.0.0.1:"+freePort(t))
-	serve("kube-apiserver", "--etcd-servers", store, "--bind-address", "127.0.0.1", "--advertise-address", "127.0.0.1", "--endpoint-reconciler-type", "none",
-		"--secure-port", port, "--cert-dir", dir, "--token-auth-file", dir+"/tokens", "--service-cluster-ip-range", "10.0.0.0/24",
-		"--service-account-issuer", "test", "--service-account-key-file", dir+"/key", "--service-account-signing-key-file", dir+"/key",
-		"--disable-admission-plugins", "ServiceAccount,TaintNodesByCondition")
-	for range 3 { // a cold start can outlast one wait
-		if retry(h.commandSucceeds("kubectl", "get", "--raw", "/readyz")) == nil {
-			break
-		}
-	}
-	serve("kube-scheduler", "--kubeconfig", dir+"/kubeconfig", "--secure-port", "0", "--leader-elect=false")
-
-	h.run("helm", "install", "gpus", "../packaging/kubernetes/chart", "--set-json", `nvidiaConfig={"flags": {"migStrategy": "mixed"}}`)
+	c := h.startControlPlane()
+	h.run("helm", "install", "gpus", chart, "--set-json", `nvidiaConfig={"flags": {"migStrategy": "mixed"}}`)
 	h.awaitOutput("migStrategy: mixed", "kubectl", "get", "daemonset/gpus", "configmap/gpus", "-o", "yaml")
-
-	room := map[string]string{"cpu": "8", "memory": "32Gi", "pods": "110"}
-	for resource, count := range k.awaitOffer("nvidia.com/mig-1g.10gb:7") {
-		room[resource] = fmt.Sprint(count)
-	}
-	capacity, _ := json.Marshal(room)
-	objects := fmt.Sprintf(`{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "gpu-node"}, "status": {"capacity": %s, "allocatable": %[1]s}}`, capacity)
+	c.createNode(k.awaitOffer("nvidia.com/mig-1g.10gb:7"))
 	for i := range 8 {
-		objects += fmt.Sprintf(`{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "job%d"}, "spec": {"containers": [
-			{"name": "main", "image": "job", "resources": {"limits": {"nvidia.com/mig-1g.10gb": 1}}}]}}`, i)
-	}
-	create := h.command("kubectl", "create", "-f", "-")
-	create.Stdin = strings.NewReader(objects)
-	if said, err := create.CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, said)
+		c.create(podAsking(fmt.Sprint("job", i), "nvidia.com/mig-1g.10gb"))
 	}
 	eventually(t, func() error {
-		pods := h.run("kubectl", "get", "pods", "-o", `jsonpath={range .items[*]}{.spec.nodeName} {.status.conditions[*].message}{"\n"}{end}`)
+		pods := h.run("kubectl", "get", "pods", "-l", "!app.kubernetes.io/name", "-o", `jsonpath={range .items[*]}{.spec.nodeName} {.status.conditions[*].message}{"\n"}{end}`)
 		if strings.Count(pods, "gpu-node") != 7 || strings.Count(pods, "Insufficient nvidia.com/mig-1g.10gb") != 1 {
 			return fmt.Errorf("the pods are:\n%s", pods)
 		}
@@ -77,6 +38,168 @@ func TestKubeScheduler(t *testing.T) {
 	})
 }
 
-func (h *testHost) commandSucceeds(args ...string) func() error {
-	return func() error { return h.command(args...).Run() }
+// draCluster is the chart's classes and the built driver, under the real scheduler.
+type draCluster struct {
+	*draNode
+	plane *controlPlane
+}
+
+func startDRACluster(t *testing.T, args ...string) *draCluster {
+	h := startHost(t, args...)
+	plane := h.startControlPlane()
+	h.run("helm", "install", "gpus", chart, "--set", "dra.enabled=true")
+	plane.createNode(nil)
+	return &draCluster{h.startDRANode(plane), plane}
+}
+
+func (c *draCluster) startDriver() (kill func()) {
+	return c.plane.serve("fracgpu-kube", "--dra", "--node-name", "gpu-node", "--kubelet-dir", c.dir, "--plugin-dir", c.dir,
+		"--pod-resources", c.dir+"/kubelet.sock", "--label-file", "")
+}
+
+// awaitClaim waits until the pod has a claim that is allocated, and perhaps until the pod is on the node.
+func (c *draCluster) awaitClaim(name string, bound bool) (claim *resourceapi.ResourceClaim) {
+	t := c.h.t
+	t.Helper()
+	eventually(t, func() error {
+		pod, err := c.cluster.CoreV1().Pods("default").Get(t.Context(), name, metav1.GetOptions{})
+		if err != nil || (bound && pod.Spec.NodeName == "") {
+			return fmt.Errorf("pod %s is not bound: %v %+v", name, err, pod.Status.Conditions)
+		}
+		claims, err := c.cluster.ResourceV1().ResourceClaims("default").List(t.Context(), metav1.ListOptions{})
+		for _, one := range claims.Items {
+			if len(one.Status.ReservedFor) > 0 && one.Status.ReservedFor[0].UID == pod.UID {
+				claim = &one
+				return nil
+			}
+		}
+		return fmt.Errorf("pod %s has no claim: %v %+v", name, err, pod.Status.Conditions)
+	})
+	return claim
+}
+
+func (c *draCluster) start(pod string) *fracgpuv1.Lease {
+	c.h.t.Helper()
+	return c.prepare(c.awaitClaim(pod, true), pod)
+}
+
+func (c *draCluster) finish(name string) {
+	t := c.h.t
+	c.unprepare(c.awaitClaim(name, true), name)
+	pods := c.cluster.CoreV1().Pods("default")
+	pod, err := pods.Get(t.Context(), name, metav1.GetOptions{})
+	if err == nil {
+		pod.Status.Phase = corev1.PodSucceeded
+		_, err = pods.UpdateStatus(t.Context(), pod, metav1.UpdateOptions{})
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func podClaiming(name, class, memory string) string {
+	return fmt.Sprintf(`{"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaimTemplate", "metadata": {"name": %[1]q}, "spec": {"spec": {"devices": {"requests": [
+			{"name": "gpu", "exactly": {"deviceClassName": %q, "capacity": {"requests": {"memory": %q}}}}]}}}}
+		{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": %[1]q}, "spec": {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": %[1]q}],
+			"containers": [{"name": "main", "image": "job", "resources": {"claims": [{"name": "gpu"}]}}]}}`, name, class, memory)
+}
+
+func TestKubeSchedulerCutsACardOnDemand(t *testing.T) {
+	c := startDRACluster(t, "--gpus", "A100-80GB")
+	kill := c.startDriver()
+	small := strings.Fields("a b c d e f g")
+	for _, name := range small {
+		c.plane.create(podAsking(name, "nvidia.com/mig-1g.10gb"))
+	}
+	for _, name := range small {
+		c.h.run(append(work(c.start(name).GetEnv(), "9GiB"), "--for", "1ms")...)
+	}
+	c.plane.create(podAsking("three", "nvidia.com/mig-3g.40gb") + podAsking("four", "nvidia.com/mig-4g.40gb"))
+	kill()
+	c.h.run("fracgpu-sim", "inject", "kill-daemon")
+	c.h.run("fracgpu-sim", "inject", "restart-daemon")
+	c.startDriver()
+	c.h.awaitCounts(7, 0)
+	// The upper slices are freed first. A 3g.40gb that finds only the lower ones free takes the only place of a 4g.40gb.
+	for _, name := range small {
+		c.finish(name)
+	}
+	for name, profile := range map[string]string{"three": "3g.40gb", "four": "4g.40gb"} {
+		if got := c.start(name).GetDevices()[0].GetProfile(); got != profile {
+			t.Errorf("pod %s has a %s", name, got)
+		}
+	}
+	c.plane.create(podAsking("whole", "nvidia.com/gpu"))
+	c.finish("three")
+	c.finish("four")
+	if got := c.start("whole").GetDevices()[0].GetIsolation(); got != "whole" {
+		t.Errorf("the last pod has %s", got)
+	}
+	c.finish("whole")
+	c.h.awaitCounts(0, 0)
+}
+
+func TestKubeSchedulerGivesSharesByMemory(t *testing.T) {
+	c := startDRACluster(t, "--gpus", "A100-80GB,L4")
+	c.startDriver()
+	c.plane.create(podClaiming("part", "share.fracgpu.io", "12Gi"))
+	if got := c.start("part").GetDevices()[0]; got.GetProfile() != "2g.20gb" {
+		t.Errorf("12Gi got %v", got)
+	}
+	// The L4 holds two of these with their overhead, and three without.
+	for _, name := range []string{"one", "two", "three"} {
+		c.plane.create(podClaiming(name, "soft.fracgpu.io", "7200Mi"))
+		if name != "three" {
+			if got := c.start(name).GetDevices()[0]; got.GetIsolation() != "mps" || got.GetMemoryMib() != 7200 {
+				t.Errorf("pod %s got %v", name, got)
+			}
+		}
+	}
+	c.h.awaitOutput("cannot allocate all claims", "kubectl", "get", "pod", "three", "-o", "yaml")
+	c.finish("one")
+	c.start("three")
+}
+
+func TestKubeSchedulerTriesElsewhereAfterALocalLeaseWins(t *testing.T) {
+	c := startDRACluster(t, "--gpus", "A100-80GB")
+	for i, manifest := range []string{podAsking("p0", "nvidia.com/mig-1g.10gb"), podClaiming("p1", "mig.fracgpu.io", "5Gi")} {
+		// With the driver stopped, the scheduler decides on what was last published.
+		kill := c.startDriver()
+		c.awaitDevice("1g-10gb-at-0", "")
+		kill()
+		pod := fmt.Sprint("p", i)
+		c.plane.create(manifest)
+		chosen := c.awaitClaim(pod, false).Status.Allocation.Devices.Results[0].Device
+		start := int32(chosen[len(chosen)-1] - '0')
+		local, err := c.h.CreateLease(t.Context(), &fracgpuv1.CreateLeaseRequest{Share: "1g.10gb", StartSlice: &start})
+		if err != nil {
+			t.Fatal(err)
+		}
+		kill = c.startDriver()
+		if got := c.start(pod).GetDevices()[0].GetUuid(); got == local.GetLease().GetDevices()[0].GetUuid() {
+			t.Fatalf("both have %s", got)
+		}
+		kill()
+	}
+	c.h.awaitCounts(4, 0)
+}
+
+// TestGuestKubelet runs the stage e2e/vm/stages/kubelet.sh against this control plane. `make test-vm-kube` builds what it needs.
+func TestGuestKubelet(t *testing.T) {
+	h := startHost(t)
+	c := h.startControlPlane()
+	files := t.TempDir()
+	h.run("sh", "-ec", `cd ..; to=$0/kube; mkdir "$to" "$to/build"
+		sed "s|https://127.0.0.1:[0-9]*|https://$1|" "$KUBECONFIG" >"$to/kubeconfig"
+		cp "$(command -v kubelet)" "$(command -v kubectl)" packaging/kubernetes/Containerfile "$to"
+		cp "$(command -v fracgpu-kube)" "$to/build"
+		render() { helm template gpus packaging/kubernetes/chart -n kube-system --kube-version 1.37.0 --set image=localhost/fracgpu-kube:test "$@"; }
+		render --set-json 'offers=[{"share": "3g.40gb"}]' >"$to/plugin.yaml"
+		render --set dra.enabled=true >"$to/dra.yaml"`, files, serviceAddress)
+	guest := exec.Command("sh", "-c", "vm/run.sh ../dist/fracgpu_*_amd64.deb ../dist/fracgpu-sim_*_amd64.deb")
+	guest.Env = append(os.Environ(), "STAGES=kubelet", "VM_TIMEOUT=1800", "VM_FILES="+files, "VM_FORWARD="+serviceAddress+":443="+c.port)
+	guest.Stdout, guest.Stderr = t.Output(), t.Output()
+	if err := guest.Run(); err != nil {
+		t.Fatalf("%v\n%s", err, h.run("kubectl", "get", "pods,events", "-A"))
+	}
 }

@@ -311,3 +311,40 @@ func TestKubeReplicasOfAnInstanceShareItsLease(t *testing.T) {
 	h.background(work(two, "1GiB")...)
 	h.awaitCounts(1, 2)
 }
+
+func TestKubeOffersBySize(t *testing.T) {
+	t.Parallel()
+	h := startHost(t, "--gpus", "A100-80GB,L4")
+	k := h.startKubelet("offers: [{share: 5GiB}]", "")
+	k.startAdapter()
+	k.awaitOffer("fracgpu.io/gpu-5gib:11") // seven instances, and four MPS shares
+	h.awaitOutput(`(?s)1g.10gb.*mps`, "fracgpuctl", "leases")
+}
+
+func TestKubeHasAsManyTimeslicesAsNvidiasFileSays(t *testing.T) {
+	t.Parallel()
+	k := startHost(t, "--gpus", "L4").startKubelet("offers: [{share: whole}]", "sharing: {timeSlicing: {resources: [{name: gpu, replicas: 12}]}}")
+	k.startAdapter()
+	k.awaitOffer("nvidia.com/gpu:12")
+}
+
+func TestKubeUnmetOffersShowInStatus(t *testing.T) {
+	t.Parallel()
+	h := startHost(t, "--gpus", "A100-80GB")
+	local, err := h.lease("4g.40gb")
+	if err != nil {
+		t.Fatal(err)
+	}
+	k := h.startKubelet("offers: [{share: 1g.10gb, resource: example.com/small}, {share: whole, gpus: L4}]", "")
+	k.startAdapter()
+	k.awaitOffer("example.com/small:3")
+	h.awaitOutput(`(?s)offered no whole: none of the cards "L4".*short of example.com/small on GPU 0: no room`, "fracgpuctl", "status")
+	h.run("fracgpuctl", "release", local.GetId())
+	k.awaitOffer("example.com/small:7")
+	eventually(t, func() error {
+		if status := h.run("fracgpuctl", "status"); strings.Contains(status, "short of") {
+			return fmt.Errorf("the warning stays: %s", status)
+		}
+		return nil
+	})
+}

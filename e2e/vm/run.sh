@@ -1,6 +1,7 @@
 #!/bin/sh
 # Boots a Debian guest with real systemd under software emulation, once for each stage in stages/. `make test-vm` calls it, as root.
 # usage: run.sh [DEB SIM_DEB]; with no packages it only builds the guest, which is kept in .tools/vm. STAGES picks some of them.
+# VM_FILES is a folder to put under /opt/files. VM_FORWARD=ADDRESS:PORT=HOST_PORT lets the guest reach one port on the host's loopback, and nothing else.
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
 work=$here/../../.tools/vm
@@ -10,13 +11,13 @@ done
 
 suite=trixie
 packages=systemd-sysv,udev,dbus,dbus-user-session,libpam-systemd,login,linux-image-cloud-amd64,gcc,libc6-dev
-packages=$packages,podman,crun,uidmap,docker.io,docker-cli,busybox-static,curl,jq
-if [ ! -e "$work/built-$suite" ]; then
+packages=$packages,podman,crun,uidmap,docker.io,docker-cli,busybox-static,curl,jq,containernetworking-plugins,iproute2,iptables
+if [ "$(cat "$work/built" 2>/dev/null)" != "$suite $packages" ]; then
 	rm -rf "$work"
 	mkdir -p "$work"
 	timeout 1200 debootstrap --variant=minbase --include=$packages $suite "$work/root" ${DEBIAN_MIRROR:+"$DEBIAN_MIRROR"} >"$work/debootstrap.log"
 	rm -f "$work"/root/var/cache/apt/archives/*.deb
-	touch "$work/built-$suite"
+	echo "$suite $packages" >"$work/built"
 fi
 [ $# -eq 2 ] || exit 0
 
@@ -24,6 +25,10 @@ root=$work/root
 cp "$1" "$root/opt/fracgpu.deb"
 cp "$2" "$root/opt/fracgpu-sim.deb"
 cp -r "$here/guest.sh" "$here/stages" "$root/opt/"
+rm -rf "$root/opt/files"
+[ -z "${VM_FILES:-}" ] || cp -r "$VM_FILES" "$root/opt/files"
+network=none
+[ -z "${VM_FORWARD:-}" ] || network="user,model=virtio-net-pci,restrict=on,guestfwd=tcp:${VM_FORWARD%=*}-cmd:busybox nc 127.0.0.1 ${VM_FORWARD#*=}"
 cat >"$root/etc/systemd/system/guest.service" <<'UNIT'
 [Unit]
 After=multi-user.target
@@ -42,14 +47,14 @@ ln -sf /dev/null "$root/etc/systemd/system/serial-getty@ttyS0.service"
 for stage in ${STAGES:-service rebooted jobs sandbox containers vgpu cgroup-v1}; do
 	if [ "$stage" != rebooted ]; then
 		rm -f "$work/disk"
-		mkfs.ext4 -q -d "$root" "$work/disk" 3G
+		mkfs.ext4 -q -d "$root" "$work/disk" 5G
 	fi
 	options="root=/dev/vda rw console=ttyS0 quiet systemd.show_status=0 stage=$stage"
 	if [ "$stage" = cgroup-v1 ]; then
 		options="$options systemd.unified_cgroup_hierarchy=0 systemd.legacy_systemd_cgroup_controller=1 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1"
 	fi
 	# The random number device is there to be reset.
-	timeout "${VM_TIMEOUT:-900}" qemu-system-x86_64 -machine q35 -accel tcg -smp 2 -m 2000 -display none -monitor none -nic none -no-reboot \
+	timeout "${VM_TIMEOUT:-900}" qemu-system-x86_64 -machine q35 -accel tcg -smp 2 -m 3000 -display none -monitor none -nic "$network" -no-reboot \
 		-device pcie-root-port,id=spare -device virtio-rng-pci,bus=spare \
 		-serial "file:$work/console.log" -drive "file=$work/disk,format=raw,if=virtio,cache=unsafe" \
 		-kernel "$root"/boot/vmlinuz-* -initrd "$root"/boot/initrd.img-* -append "$options"

@@ -1,16 +1,14 @@
 package kube
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
-	podresources "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	"github.com/fracgpu/fracgpu/api"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
@@ -36,11 +34,11 @@ type holder struct {
 	podResources string
 }
 
-// sync returns what is held, which is nil when the daemon could not say, and the first thing that went wrong.
+// sync returns what is held, which is nil when the daemon could not say, and what went wrong.
 func (h *holder) sync(ctx context.Context) ([]held, error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	status, err := h.daemon.GetStatus(ctx, &fracgpuv1.GetStatusRequest{})
+	rooms, err := h.daemon.ListRoom(ctx, &fracgpuv1.ListRoomRequest{})
 	if err != nil {
 		return nil, err
 	}
@@ -54,74 +52,94 @@ func (h *holder) sync(ctx context.Context) ([]held, error) {
 			leases[id] = lease
 		}
 	}
-	users, problem := h.users(ctx)
+	users, err := h.users(ctx)
+	problems := []error{err}
 	for id, lease := range leases {
 		if users != nil && !proto.Equal(lease.GetContainer(), users[id]) {
 			_, err := h.daemon.LabelLease(ctx, &fracgpuv1.LabelLeaseRequest{Id: lease.GetId(), Container: users[id]})
-			problem = cmp.Or(problem, err)
+			problems = append(problems, err)
 		}
 	}
 
-	shares, refused := []held{}, map[string]bool{}
-	for _, s := range h.plan.slots(status.GetGpus()) {
-		lease, kind := leases[s.id], s.card.GetUuid()+s.share
+	slots, unmet := h.plan.slots(rooms.GetRooms())
+	shares, refusals := h.fill(ctx, slots, leases)
+	unmet = append(unmet, refusals...)
+	for _, s := range slots {
 		delete(leases, s.id)
-		if lease == nil && !refused[kind] {
-			lease, err = h.take(ctx, s)
-			refused[kind] = err != nil
-			problem = cmp.Or(problem, err)
-		}
-		if lease != nil {
-			shares = append(shares, held{s, lease})
-		}
 	}
 	// What the plan no longer has is given back, but only when the kubelet says that no pod has it.
 	for id, lease := range leases {
 		if _, inUse := users[id]; users != nil && !inUse && len(lease.GetProcesses()) == 0 {
 			_, err := h.daemon.ReleaseLease(ctx, &fracgpuv1.ReleaseLeaseRequest{Id: lease.GetId()})
-			problem = cmp.Or(problem, err)
+			problems = append(problems, err)
 		}
 	}
-	return shares, problem
+	return shares, errors.Join(append(problems, h.report(ctx, unmet))...)
+}
+
+// fill pairs each slot with its lease, and takes those that are missing. It also says which it could not take.
+func (h *holder) fill(ctx context.Context, slots []slot, leases map[string]*fracgpuv1.Lease) (shares []held, unmet []string) {
+	shares = []held{}
+	refused := map[string]bool{}
+	for _, s := range slots {
+		lease := leases[s.id]
+		if kind := s.card.GetUuid() + s.share; lease == nil && !refused[kind] {
+			var err error
+			if lease, err = h.take(ctx, s); err != nil {
+				refused[kind] = true
+				reason, _, _ := strings.Cut(status.Convert(err).Message(), "\n")
+				unmet = append(unmet, fmt.Sprintf("Kubernetes is short of %s on GPU %d: %s", s.resource, s.card.GetIndex(), reason))
+			}
+		}
+		if lease != nil {
+			shares = append(shares, held{s, lease})
+		}
+	}
+	return shares, unmet
+}
+
+// report has the daemon show the unmet offers in its status, within the limits of that call. It returns them as an error too, for the log.
+func (h *holder) report(ctx context.Context, unmet []string) error {
+	const maxMessages, maxBytes = 64, 256
+	request := &fracgpuv1.ReportUnmetOffersRequest{}
+	var errs []error
+	for _, message := range unmet[:min(len(unmet), maxMessages)] {
+		request.Messages = append(request.Messages, strings.ToValidUTF8(message[:min(len(message), maxBytes)], ""))
+		errs = append(errs, errors.New(message))
+	}
+	_, err := h.daemon.ReportUnmetOffers(ctx, request)
+	return errors.Join(append(errs, err)...)
+}
+
+// NewRequest returns what all requests for a cluster's share on that card have in common.
+func NewRequest(requestID string, card *fracgpuv1.Gpu) *fracgpuv1.CreateLeaseRequest {
+	return &fracgpuv1.CreateLeaseRequest{RequestId: requestID, Gpu: card.GetUuid(), Name: "kubernetes", Class: "cluster", NoExpiry: true}
 }
 
 // take tries a dry run first, which keeps a share that stays out of reach from filling the history with refusals.
 func (h *holder) take(ctx context.Context, s slot) (*fracgpuv1.Lease, error) {
-	request := &fracgpuv1.CreateLeaseRequest{
-		Share: s.share, Isolation: s.isolation, Gpu: s.card.GetUuid(), Name: "kubernetes", Class: "cluster", NoExpiry: true,
-		RequestId: requestPrefix + s.id, DryRun: len(s.card.GetProfiles()) > 0 || s.card.GetPath() != "mig",
-	}
+	request := NewRequest(requestPrefix+s.id, s.card)
+	request.Share = s.share
+	request.Isolation = s.isolation
+	request.MaxTimeslices = int32(s.timeslices)
+	request.DryRun = !HidesProfiles(s.card)
 	granted, err := h.daemon.CreateLease(ctx, request)
 	if err == nil && request.GetDryRun() {
 		request.DryRun = false
 		granted, err = h.daemon.CreateLease(ctx, request)
 	}
-	if err != nil {
-		return nil, fmt.Errorf("leasing %s on GPU %d: %w", s.share, s.card.GetIndex(), err)
-	}
-	return granted.GetLease(), nil
-}
-
-func dialUnix(path string) (*grpc.ClientConn, error) {
-	return grpc.NewClient("unix:"+path, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	return granted.GetLease(), err
 }
 
 // users returns the container of each slot that is in use, or nil when the kubelet does not say.
 // A slot whose replicas are in use is listed with no container, since it may have several.
 func (h *holder) users(ctx context.Context) (map[string]*fracgpuv1.Container, error) {
-	conn, err := dialUnix(h.podResources)
+	pods, err := ListPods(ctx, h.podResources)
 	if err != nil {
 		return nil, err
 	}
-	defer conn.Close()
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	list, err := podresources.NewPodResourcesListerClient(conn).List(ctx, &podresources.ListPodResourcesRequest{}, grpc.MaxCallRecvMsgSize(16<<20))
-	if err != nil {
-		return nil, fmt.Errorf("asking the kubelet for its pods: %w", err)
-	}
 	users := map[string]*fracgpuv1.Container{}
-	for _, pod := range list.GetPodResources() {
+	for _, pod := range pods {
 		for _, container := range pod.GetContainers() {
 			for _, devices := range container.GetDevices() {
 				for _, deviceID := range devices.GetDeviceIds() {

@@ -18,6 +18,7 @@ const syncInterval = 2 * time.Second
 type Options struct {
 	Socket, Config, NvidiaConfig, PluginDir, PodResources, LabelFile string
 	NvidiaConfigName                                                 string // the entry to read, where NvidiaConfig is a ConfigMap
+	OnlyRelease                                                      bool   // offer nothing, and give back what an earlier adapter held as its pods end
 }
 
 // Run serves the kubelet until ctx ends. It leaves its leases in place, since pods go on running on them.

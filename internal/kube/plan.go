@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -22,19 +23,37 @@ type plan struct {
 }
 
 type cardOffer struct {
-	GPUs  []string    `yaml:"gpus"` // by index, UUID or model; empty means all
-	Share share.Share `yaml:"share" required:"true"`
-	Count int         `yaml:"count"` // on each card; 0 means as many as it holds
+	GPUs      []string    `yaml:"gpus"` // by index, UUID or model; empty means all
+	Share     share.Share `yaml:"share" required:"true"`
+	Count     int         `yaml:"count"`     // on each card; 0 means as many as it holds
+	Isolation string      `yaml:"isolation"` // for a size
+	Resource  string      `yaml:"resource"`  // in place of the usual name
 }
 
+var resourceName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[a-z0-9]([-a-z0-9_.]{0,61}[a-z0-9])?$`)
+
 func (o cardOffer) Validate() error {
-	if !o.Share.IsProfile() && (o.Share.Cards != 1 || o.Count > 1) {
-		return errors.New("share is a MIG profile or whole; NVIDIA's sharing section divides a whole card into replicas")
+	switch {
+	case o.Share.Fraction > 0 || o.Share.Cards > 1:
+		return errors.New("share is a MIG profile, a size such as 10GiB, or whole; NVIDIA's sharing section divides a whole card into equal parts")
+	case o.Share.Cards == 1 && o.Count > 1:
+		return errors.New("a card can be offered whole only once; NVIDIA's sharing section divides it into replicas")
+	case o.Count < 0 || o.Count > 256:
+		return errors.New("count must be between 1 and 256")
+	case o.Isolation != "" && o.Share.MemoryMiB == 0:
+		return errors.New("only an offer by size takes an isolation")
+	case !slices.Contains([]string{"", "mig", "mps", "timeslice"}, strings.ToLower(o.Isolation)):
+		return fmt.Errorf("isolation %q is not mig, mps or timeslice", o.Isolation)
+	case o.Resource != "" && !resourceName.MatchString(qualified(o.Resource)):
+		return fmt.Errorf("resource %q is not a name such as example.com/gpu-small", o.Resource)
 	}
 	return nil
 }
 
 func loadPlan(opts Options) (p plan, err error) {
+	if opts.OnlyRelease {
+		return p, nil
+	}
 	content, err := yamlfile.Read(opts.Config)
 	if err != nil {
 		return p, err
@@ -72,52 +91,126 @@ type slot struct {
 	share, isolation string
 	card             *fracgpuv1.Gpu
 	replicas         int // how many devices stand for this one MIG instance; 0 where it is not shared
+	timeslices       int // how many time-slices the plan has on its card
 }
 
-func selects(names []string, card *fracgpuv1.Gpu) bool {
+// Selects reports whether any of the names is the card's index, UUID or model. No names select every card.
+func Selects(names []string, card *fracgpuv1.Gpu) bool {
 	facts := gpu.Card{Index: int(card.GetIndex()), UUID: card.GetUuid(), Model: card.GetModel()}
 	return len(names) == 0 || slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, "all") || facts.Is(name) || facts.IsModel(name) })
 }
 
-func (p plan) slots(cards []*fracgpuv1.Gpu) []slot {
-	var all []slot
+// HidesProfiles reports whether the card's driver will list its MIG profiles only once MIG is on.
+func HidesProfiles(card *fracgpuv1.Gpu) bool {
+	return card.GetPath() == "mig" && len(card.GetProfiles()) == 0
+}
+
+// slots returns the devices that the plan comes to on these cards, and says which offers come to none.
+func (p plan) slots(rooms []*fracgpuv1.Room) (all []slot, unmet []string) {
 	sharing := newSharing(p.nvidia)
-	for _, card := range cards {
-		counts := map[string]int{}
-		for _, o := range p.Offers {
-			if card.GetUuid() == "" || !selects(o.GPUs, card) {
-				continue
-			}
-			for _, s := range p.offered(o, card, sharing) {
-				// The id says what the device is, so that a changed plan never takes an old lease for a new device.
-				name := fmt.Sprintf("%.12s-%s-%.24s", card.GetUuid(), s.isolation, s.share)
-				s.id = fmt.Sprint(name, "-", counts[name])
-				counts[name]++
-				all = append(all, s)
+	isMet := make([]bool, len(p.Offers))
+	for _, room := range rooms {
+		var onCard []slot
+		for i, o := range p.Offers {
+			if Selects(o.GPUs, room.GetGpu()) {
+				offered := p.offered(o, room, sharing)
+				isMet[i] = isMet[i] || len(offered) > 0
+				onCard = append(onCard, offered...)
 			}
 		}
+		all = append(all, number(onCard)...)
 	}
-	return all
+	for i, o := range p.Offers {
+		if !isMet[i] {
+			unmet = append(unmet, fmt.Sprintf("Kubernetes is offered no %s: none of the cards %q can give one", o.Share, cmp.Or(strings.Join(o.GPUs, ", "), "all")))
+		}
+	}
+	return all, unmet
+}
+
+// number gives the slots of one card their ids. An id says what the device is, so that a changed plan never takes an old lease for a new device.
+func number(slots []slot) []slot {
+	counts := map[string]int{}
+	timeslices := 0
+	for i := range slots {
+		s := &slots[i]
+		name := fmt.Sprintf("%.12s-%s-%.24s", s.card.GetUuid(), s.isolation, s.share)
+		s.id = fmt.Sprint(name, "-", counts[name])
+		counts[name]++
+		if s.isolation == "timeslice" {
+			timeslices++
+		}
+	}
+	for i := range slots {
+		if slots[i].isolation == "timeslice" {
+			slots[i].timeslices = min(timeslices, 256)
+		}
+	}
+	return slots
 }
 
 // offered returns the slots that an offer comes to on a card.
-func (p plan) offered(o cardOffer, card *fracgpuv1.Gpu, sharing *sharing) []slot {
-	s := slot{resource: gpuResource, share: o.Share.String(), isolation: "hard", card: card}
-	if !o.Share.IsProfile() {
+func (p plan) offered(o cardOffer, room *fracgpuv1.Room, sharing *sharing) []slot {
+	s := slot{resource: cmp.Or(qualified(o.Resource), p.resourceOf(o.Share)), share: o.Share.String(), isolation: "hard", card: room.GetGpu()}
+	if o.Share.Cards > 0 {
 		return sharing.divideCard(s)
 	}
-	if p.nvidia.Flags.MIGStrategy == "mixed" {
-		s.resource = "nvidia.com/mig-" + strings.ReplaceAll(s.share, "+", ".")
+	count := countOfProfile(o.Share.Profile, room)
+	if o.Share.MemoryMiB > 0 {
+		s, count = sized(s, o, room)
 	}
-	name, count := o.Share.Profile, o.Count
-	for _, profile := range card.GetProfiles() {
-		if profile.GetName() == name.Instance().String() {
-			count = cmp.Or(count, int(profile.GetMaxCount())*(name.Slices/name.Compute))
-		}
+	if HidesProfiles(s.card) && s.isolation == "hard" {
+		count = 1 // the first lease shows the profiles
 	}
 	var slots []slot
-	for range count {
-		slots = append(slots, sharing.replicateInstance(s))
+	for range cmp.Or(o.Count, count) {
+		if s.isolation == "hard" {
+			slots = append(slots, sharing.replicateInstance(s))
+		} else {
+			slots = append(slots, s)
+		}
 	}
 	return slots
+}
+
+func (p plan) resourceOf(offered share.Share) string {
+	switch {
+	case offered.MemoryMiB > 0:
+		return "fracgpu.io/gpu-" + strings.ToLower(offered.String())
+	case offered.IsProfile() && p.nvidia.Flags.MIGStrategy == "mixed":
+		return "nvidia.com/mig-" + strings.ReplaceAll(offered.String(), "+", ".")
+	default:
+		return gpuResource
+	}
+}
+
+func countOfProfile(name share.Profile, room *fracgpuv1.Room) int {
+	for _, profile := range room.GetProfiles() {
+		if profile.GetName() == name.Instance().String() {
+			return int(profile.GetMaxCount()) * (name.Slices / name.Compute)
+		}
+	}
+	return 0
+}
+
+// sized makes a slot of an offer by size, and says how many the card holds: instances where it does MIG, and else soft shares.
+func sized(s slot, o cardOffer, room *fracgpuv1.Room) (slot, int) {
+	isolation := strings.ToLower(o.Isolation)
+	if isolation == "mig" || (isolation == "" && s.card.GetPath() == "mig") {
+		var best *fracgpuv1.ProfileRoom
+		for _, profile := range room.GetProfiles() {
+			isPlainPart := !strings.ContainsAny(profile.GetName(), "+-") && profile.GetSize() < s.card.GetMemorySlices()
+			if isPlainPart && int(profile.GetMemoryMib()) >= o.Share.MemoryMiB && profile.GetMaxCount() > best.GetMaxCount() {
+				best = profile
+			}
+		}
+		s.share = cmp.Or(best.GetName(), s.share)
+		return s, int(best.GetMaxCount())
+	}
+	soft := room.GetSoft()
+	s.isolation = cmp.Or(isolation, soft.GetIsolation(), "mps")
+	if o.Share.MemoryMiB > int(soft.GetMaxShareMib()) {
+		return s, 0
+	}
+	return s, min(int(soft.GetCapacityMib())/(o.Share.MemoryMiB+int(soft.GetOverheadMib())), int(soft.GetMaxShares()))
 }

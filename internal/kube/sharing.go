@@ -26,7 +26,7 @@ func (s *sharing) take(section replication, device slot) (resource string, repli
 	for i := range section.Resources {
 		entry := &section.Resources[i]
 		exhausted := entry.Devices.count > 0 && s.used[entry] == entry.Devices.count
-		if qualified(entry.Name) != device.resource || exhausted || !selects(entry.Devices.cards, device.card) {
+		if qualified(entry.Name) != device.resource || exhausted || !Selects(entry.Devices.cards, device.card) {
 			continue
 		}
 		s.used[entry]++

@@ -7,11 +7,12 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/place"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/packing"
 	"github.com/fracgpu/fracgpu/mig/layout"
 )
 
 // arrange returns a first slice for each of the instances.
-func arrange(instances []layout.Instance, taken place.Mask) ([]int, error) {
+func arrange(instances []layout.Instance, taken packing.Mask) ([]int, error) {
 	profiles := make([]gpu.Profile, len(instances))
 	for i, in := range instances {
 		profiles[i] = in.Profile
@@ -49,7 +50,7 @@ func (c *Card) followLayout() []int {
 
 // completeLayout changes nothing if the missing instances cannot be made.
 func (c *Card) completeLayout(isPinned func(*record.Instance) bool, keepWarm bool) (kept []int, ok bool) {
-	var taken place.Mask
+	var taken packing.Mask
 	var surplus []int
 	missing := slices.Clone(c.settings.Layout)
 	for i := range c.Instances {
@@ -59,9 +60,9 @@ func (c *Card) completeLayout(isPinned func(*record.Instance) bool, keepWarm boo
 		case match >= 0 && !in.PendingDestroy && (keepWarm || isPinned(in)):
 			missing = slices.Delete(missing, match, match+1)
 			kept = append(kept, in.Serial)
-			taken |= place.Span(in.Start, in.Size)
+			taken |= packing.Span(in.Start, in.Size)
 		case isPinned(in):
-			taken |= place.Span(in.Start, in.Size)
+			taken |= packing.Span(in.Start, in.Size)
 		default:
 			surplus = append(surplus, in.Serial)
 		}

@@ -73,7 +73,11 @@ func Obstacle(c *place.Card, r place.Request, o *place.Obstacle) string {
 	case place.NoMPSClients:
 		return fmt.Sprintf("has all of its %d MPS clients in use", c.Config.MPS.MaxClients)
 	case place.NoTimeslices:
-		return fmt.Sprintf("has all of its %d time-slices leased", c.Config.Timeslice.Replicas)
+		return fmt.Sprintf("has all of its %d time-slices leased", o.Amount)
+	case place.NoSuchStart:
+		return fmt.Sprintf("cannot start a %s at slice %d", r.Share, r.Start.Slice)
+	case place.StartTaken:
+		return fmt.Sprintf("has something in the way of a %s at slice %d", r.Share, r.Start.Slice)
 	default:
 		return fixedTexts[o.Cause]
 	}

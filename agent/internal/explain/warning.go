@@ -36,6 +36,7 @@ const (
 	CardMissing          WarningCode = "card_missing"
 	MetricsUnavailable   WarningCode = "metrics_unavailable"
 	FieldsUnavailable    WarningCode = "fields_unavailable"
+	OfferUnmet           WarningCode = "offer_unmet"
 )
 
 // Warnings about a card.

@@ -8,13 +8,14 @@ import (
 
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/packing/packingtest"
 )
 
 // moveCounts is what replays with movable leases come to. Work is slices times the time held.
 type moveCounts struct{ refused, firstFitRefused, requests, moves, work, movedWork float64 }
 
 // replayWithMoves lets that part of the leases move, with no cool-down.
-func replayWithMoves(b *testing.B, steps []step, asked gpu.Profiles, movable float64, counts *moveCounts) {
+func replayWithMoves(b *testing.B, steps []packingtest.Step, asked gpu.Profiles, movable float64, counts *moveCounts) {
 	w := newWorld(b, "policy: {move_cooldown: 0s}", slices.Repeat([]string{"A100"}, 8)...)
 	random := rand.New(rand.NewPCG(1, 2))
 	type held struct {
@@ -24,16 +25,16 @@ func replayWithMoves(b *testing.B, steps []step, asked gpu.Profiles, movable flo
 	leases := map[string]*held{}
 	ids := map[int]string{}
 	for _, s := range steps {
-		size := float64(asked[s.request].Size)
-		if !s.arrives {
-			if id, granted := ids[s.request]; granted {
-				counts.work += size * (s.at - leases[id].since)
+		size := float64(asked[s.Request].Size)
+		if !s.Arrives {
+			if id, granted := ids[s.Request]; granted {
+				counts.work += size * (s.At - leases[id].since)
 				w.release(id)
 				w.settle()
 			}
 			continue
 		}
-		ask := w.askFor(asked[s.request].Name.String())
+		ask := w.askFor(asked[s.Request].Name.String())
 		ask.Movable = random.Float64() < movable
 		w.events, w.history = nil, nil
 		clear(w.replies)
@@ -41,23 +42,19 @@ func replayWithMoves(b *testing.B, steps []step, asked gpu.Profiles, movable flo
 		if reply := w.get(ask); reply.Refusal != nil {
 			counts.refused += size
 		} else {
-			ids[s.request] = reply.Leases[0].ID
-			leases[reply.Leases[0].ID] = &held{size: size, since: s.at}
+			ids[s.Request] = reply.Leases[0].ID
+			leases[reply.Leases[0].ID] = &held{size: size, since: s.At}
 		}
 		for _, event := range w.events {
 			if moved := leases[event.Lease]; event.Kind == record.EventMoved {
 				counts.moves++
-				counts.movedWork += moved.size * (s.at - moved.since)
-				counts.work += moved.size * (s.at - moved.since)
-				moved.since = s.at
+				counts.movedWork += moved.size * (s.At - moved.since)
+				counts.work += moved.size * (s.At - moved.since)
+				moved.since = s.At
 			}
 		}
 	}
-	replay(steps, baselines(func(request int) gpu.Profile { return asked[request] })["first-fit"], func(s step, lost bool) {
-		if lost {
-			counts.firstFitRefused += float64(asked[s.request].Size)
-		}
-	})
+	counts.firstFitRefused += packingtest.RefusedSlices(steps, asked, packingtest.FirstFit(asked))
 }
 
 // BenchmarkMoves has the requests of BenchmarkPacking. Each figure is the mean of its cases.
@@ -66,12 +63,12 @@ func BenchmarkMoves(b *testing.B) {
 	for _, movable := range []float64{1, 0.5} {
 		b.Run(fmt.Sprintf("movable=%.0f%%", 100*movable), func(b *testing.B) {
 			var refused, moves, restarted float64
-			cases := float64(len(mixes) * len(loads))
-			for _, weights := range mixes {
-				for _, load := range loads {
+			cases := float64(len(packingtest.Mixes) * len(packingtest.Loads))
+			for _, weights := range packingtest.Mixes {
+				for _, load := range packingtest.Loads {
 					var counts moveCounts
 					for seed := range uint64(seeds) {
-						steps, asked := poisson(seed, requests, urnOf(weights), load)
+						steps, asked := packingtest.Poisson(seed, requests, weights, load)
 						replayWithMoves(b, steps, asked, movable, &counts)
 					}
 					refused += counts.refused / counts.firstFitRefused / cases

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/fracgpu/fracgpu/agent/internal/card"
+	"github.com/fracgpu/fracgpu/internal/packing/packingtest"
 )
 
 // task asks for thousandths of one card, or for several whole ones.
@@ -58,17 +59,17 @@ func readTrace(b *testing.B, path string) []task {
 // traceCards is more than the trace ever needs, even with a whole card for each task.
 const traceCards = 80
 
-func cardHours(b *testing.B, tasks []task, pack packer, inUse func() int) (sum float64) {
-	var steps []step
+func cardHours(b *testing.B, tasks []task, pack packingtest.Packer, inUse func() int) (sum float64) {
+	var steps []packingtest.Step
 	for request, t := range tasks {
-		steps = append(steps, step{t.from, request, true}, step{t.to, request, false})
+		steps = append(steps, packingtest.Step{At: t.from, Request: request, Arrives: true}, packingtest.Step{At: t.to, Request: request})
 	}
 	last, using := 0.0, 0
-	replay(inOrder(steps), pack, func(s step, refused bool) {
+	packingtest.Replay(packingtest.InOrder(steps), pack, func(s packingtest.Step, refused bool) {
 		if refused {
-			b.Fatalf("task %d was refused", s.request)
+			b.Fatalf("task %d was refused", s.Request)
 		}
-		sum, last, using = sum+float64(using)*(s.at-last)/3600, s.at, inUse()
+		sum, last, using = sum+float64(using)*(s.At-last)/3600, s.At, inUse()
 	})
 	return sum
 }

@@ -6,9 +6,8 @@ import (
 	"slices"
 
 	"github.com/fracgpu/fracgpu/agent/internal/order"
-	"github.com/fracgpu/fracgpu/agent/internal/place"
 	"github.com/fracgpu/fracgpu/internal/gpu"
-	"github.com/fracgpu/fracgpu/internal/share"
+	"github.com/fracgpu/fracgpu/internal/packing"
 )
 
 type fakeCard struct {
@@ -19,18 +18,6 @@ type fakeCard struct {
 	foreign  map[int]bool   // by instance id
 	stubborn map[int]bool   // by pid
 	activity map[int]float64
-}
-
-func a100Profiles() gpu.Profiles {
-	profile := func(name string, id, memory, most, size int, starts ...int) gpu.Profile {
-		parsed, _ := share.ParseProfile(name)
-		return gpu.Profile{Name: parsed, ID: id, MemoryMiB: memory, Max: most, Size: size, Starts: starts}
-	}
-	return gpu.Profiles{
-		profile("1g.10gb", 19, 9728, 7, 1, 0, 1, 2, 3, 4, 5, 6), profile("1g.10gb+me", 20, 9728, 1, 1, 0, 1, 2, 3, 4, 5, 6),
-		profile("1g.20gb", 15, 19968, 4, 2, 0, 2, 4, 6), profile("2g.20gb", 14, 19968, 3, 2, 0, 2, 4),
-		profile("3g.40gb", 9, 40192, 2, 4, 0, 4), profile("4g.40gb", 5, 40192, 1, 4, 0), profile("7g.80gb", 0, 80640, 1, 8, 0),
-	}
 }
 
 func (c *fakeCard) instance(profileID, start int) *gpu.Instance {
@@ -47,7 +34,7 @@ func (c *fakeCard) create(id, profileID, start int) bool {
 		if in.ProfileID == profileID {
 			alike++
 		}
-		if alike == profile.Max || place.Span(in.Start, in.Size)&place.Span(start, profile.Size) != 0 {
+		if alike == profile.Max || packing.Span(in.Start, in.Size)&packing.Span(start, profile.Size) != 0 {
 			return false
 		}
 	}

@@ -26,6 +26,8 @@ type Ledger struct {
 	configProblem string
 	unknownNames  []string // in the configuration
 	conditions    []explain.Warning
+	unmetOffers   []string
+	unmetOffersAt time.Time
 	diskErr       error
 	host          Host
 	onBus         []string // PCI addresses

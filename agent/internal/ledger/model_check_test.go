@@ -157,7 +157,7 @@ func (m *model) checkCeiling() {
 	ceiling := cards.Ceiling()
 	for _, text := range []string{"1GiB", "6GiB", "15GiB", "39GiB", "60GiB", "0.1", "0.25", "0.4", "0.5", "0.75", "whole"} {
 		parsed, _ := share.Parse(text)
-		if ceiling.Allows(parsed) {
+		if ceiling.Allows(record.Spec{Share: parsed}) {
 			continue
 		}
 		for _, isolation := range []record.Isolation{record.Any, record.MPS} {

@@ -57,6 +57,7 @@ func (resize Resize) begin(l *Ledger) *refusal.Error {
 	}
 	under := &resizing{Resize: resize, spec: e.Spec, seq: l.seq, held: e.holding(l.now)}
 	under.spec.Share = resize.Share
+	under.spec.Start = record.Start{} // it was a place for the old size
 	switch isolation := e.allocations[0].Isolation; {
 	case resize.Share == e.Spec.Share:
 		l.reply(resize.Ticket, l.viewOf(e))

@@ -132,7 +132,7 @@ func grantedLeasesOn(c *card.Card, match func(*card.Allocation) bool) []string {
 }
 
 func (l *Ledger) warnings() []explain.Warning {
-	all := slices.Clone(l.conditions)
+	all := slices.Concat(l.conditions, l.unmetOfferWarnings())
 	warn := func(code explain.WarningCode, message string) { all = append(all, explain.HostWarning(code, message)) }
 	if problem := l.hostProblem(); problem.Code != "" {
 		all = append(all, problem)

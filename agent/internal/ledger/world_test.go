@@ -15,6 +15,7 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/policy"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/packing/packingtest"
 	"github.com/fracgpu/fracgpu/internal/proc"
 	"github.com/fracgpu/fracgpu/internal/share"
 )
@@ -63,7 +64,7 @@ func newWorld(t failer, settings string, models ...string) *world {
 		}}
 		c.state.MPSInstalled = true
 		if model == "A100" {
-			c.facts.MemoryMiB, c.facts.UsableMiB, c.facts.MIGCapable, c.state.Profiles = 81920, 81472, true, a100Profiles()
+			c.facts.MemoryMiB, c.facts.UsableMiB, c.facts.MIGCapable, c.state.Profiles = 81920, 81472, true, packingtest.A100Profiles()
 		}
 		w.cards = append(w.cards, c)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/agent/internal/refusal"
 	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/packing"
 	"github.com/fracgpu/fracgpu/mig/layout"
 )
 
@@ -35,7 +36,7 @@ type Card struct {
 	Failures []Failure
 	Troubles int // how many kinds of step have failed at their last attempt
 
-	reservedSlices   Mask // kept for a request that waits
+	reservedSlices   packing.Mask // kept for a request that waits
 	reservedWhole    bool
 	reservedProfiles []string
 }

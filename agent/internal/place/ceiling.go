@@ -3,7 +3,7 @@ package place
 import (
 	"math"
 
-	"github.com/fracgpu/fracgpu/internal/share"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
 )
 
 // Ceiling is a size that no share can exceed on some cards. A smaller share need not fit.
@@ -39,10 +39,15 @@ func (c Ceiling) max(other Ceiling) Ceiling {
 	}
 }
 
-// Allows reports whether the share might fit. A MIG profile always might, as it can join an instance that is in use.
-func (c Ceiling) Allows(s share.Share) bool {
-	if s.Cards > 0 {
+// Allows reports whether the request might fit. A MIG profile always might, as it can join an instance that is in use,
+// and so might a time-slice with a count of its own.
+func (c Ceiling) Allows(spec record.Spec) bool {
+	switch wanted := spec.Share; {
+	case wanted.Cards > 0:
 		return c.wholeCard
+	case spec.MaxTimeslices > 0:
+		return true
+	default:
+		return wanted.MemoryMiB <= c.memoryMiB && wanted.Fraction <= c.fraction
 	}
-	return s.MemoryMiB <= c.memoryMiB && s.Fraction <= c.fraction
 }

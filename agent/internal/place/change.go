@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/internal/packing"
 	"github.com/fracgpu/fracgpu/internal/share"
 )
 
@@ -58,7 +59,7 @@ func (c *Card) Obstructions(mayGo func(lease string) bool) [][]string {
 	for _, profile := range c.State.Profiles {
 		for _, start := range profile.Starts {
 			add(slices.DeleteFunc(slices.Clone(c.Allocations), func(a Allocation) bool {
-				return a.Instance == 0 || spanOf(c.Instances.Find(a.Instance))&Span(start, profile.Size) == 0
+				return a.Instance == 0 || spanOf(c.Instances.Find(a.Instance))&packing.Span(start, profile.Size) == 0
 			}))
 		}
 	}

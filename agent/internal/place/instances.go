@@ -8,6 +8,7 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/order"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/packing"
 )
 
 func (c *Card) makesInstancesOnDemand() bool { return !c.Config.HandsOff && c.Layout == nil }
@@ -23,13 +24,11 @@ func (c *Card) instanceCandidates(r Request, profiles gpu.Profiles) ([]candidate
 	if c.HidesProfiles() {
 		return nil, because(ProfilesHidden)
 	}
-	c.sortByPreference(profiles, r)
-	taken := append(make([]Mask, 0, 1+len(c.Instances)), c.reservedSlices)
-	for i := range c.Instances {
-		if c.IsPinned(&c.Instances[i], r) {
-			taken = append(taken, spanOf(&c.Instances[i]))
-		}
+	if r.Start.IsSet && !slices.Contains(profiles[0].Starts, r.Start.Slice) {
+		return nil, because(NoSuchStart)
 	}
+	c.sortByPreference(profiles, r)
+	taken := c.takenSlices(r)
 	var found []candidate
 	for preference, profile := range profiles {
 		// Only the smallest size is made, and a variant such as +me only when it is asked for by name.
@@ -55,12 +54,23 @@ func (c *Card) instanceCandidates(r Request, profiles gpu.Profiles) ([]candidate
 	case createFailed != nil:
 		return nil, createFailed
 	default:
-		return nil, c.whyFull(r, union(taken))
+		return nil, c.whyFull(r, packing.Union(taken))
 	}
 }
 
+// takenSlices returns the reserved slices, and those of each instance that must stay.
+func (c *Card) takenSlices(r Request) []packing.Mask {
+	taken := append(make([]packing.Mask, 0, 1+len(c.Instances)), c.reservedSlices)
+	for i := range c.Instances {
+		if c.IsPinned(&c.Instances[i], r) {
+			taken = append(taken, spanOf(&c.Instances[i]))
+		}
+	}
+	return taken
+}
+
 // whyFull says what has the slices that the request needs.
-func (c *Card) whyFull(r Request, taken Mask) *Obstacle {
+func (c *Card) whyFull(r Request, taken packing.Mask) *Obstacle {
 	if c.reservedSlices != 0 {
 		return because(Reserved)
 	}
@@ -75,6 +85,9 @@ func (c *Card) whyFull(r Request, taken Mask) *Obstacle {
 		if c.hasUnleasedIn(in) {
 			return &Obstacle{Cause: UnleasedProcess, Process: &c.Unleased[0]}
 		}
+	}
+	if r.Start.IsSet {
+		return because(StartTaken)
 	}
 	memorySlices, _ := c.State.Profiles.Slices()
 	return &Obstacle{Cause: NoSlices, Amount: memorySlices - taken.Count()}
@@ -123,11 +136,11 @@ func (c *Card) instanceCandidate(profile gpu.Profile, r Request) candidate {
 }
 
 // existingInstanceCandidates lists the free compute instances in the card's GPU instances of that profile.
-func (c *Card) existingInstanceCandidates(profile gpu.Profile, r Request, taken []Mask, mayCreate bool) []candidate {
+func (c *Card) existingInstanceCandidates(profile gpu.Profile, r Request, taken []packing.Mask, mayCreate bool) []candidate {
 	var found []candidate
 	for i := range c.Instances {
 		in := &c.Instances[i]
-		if in.ProfileID != profile.ID || !c.mayJoin(in, r) {
+		if in.ProfileID != profile.ID || !r.Start.Allows(in.Start) || !c.mayJoin(in, r) {
 			continue
 		}
 		staysAnyway := c.IsPinned(in, r) || c.Layout != nil
@@ -150,7 +163,7 @@ func (c *Card) existingInstanceCandidates(profile gpu.Profile, r Request, taken 
 		}
 		// A warm instance competes as the empty place that it is, so that being warm never makes the packing worse.
 		if !staysAnyway {
-			one.rank.cost = packingCost(c.State.Profiles, taken, spanOf(in))
+			one.rank.cost = packing.Cost(c.State.Profiles, taken, spanOf(in))
 		}
 		found = append(found, one)
 	}
@@ -197,14 +210,17 @@ func (c *Card) freeCompute(in *record.Instance, count int, profile gpu.Profile) 
 }
 
 // newInstanceCandidates lists the places at which an instance of the profile can be made.
-func (c *Card) newInstanceCandidates(profile gpu.Profile, r Request, taken []Mask) []candidate {
-	starts := FreeStarts(profile, union(taken))
+func (c *Card) newInstanceCandidates(profile gpu.Profile, r Request, taken []packing.Mask) []candidate {
+	starts := packing.FreeStarts(profile, packing.Union(taken))
 	if len(starts) == 0 {
 		return nil
 	}
 	found := make([]candidate, 0, len(starts))
 	anywhere := c.instanceCandidate(profile, r)
 	for _, start := range starts {
+		if !r.Start.Allows(start) {
+			continue
+		}
 		in := NewInstance(0, profile, start, computeSlicesFor(profile, r))
 		inTheWay, possible := c.warmInTheWay(&in, profile, r)
 		if !possible {
@@ -213,7 +229,7 @@ func (c *Card) newInstanceCandidates(profile gpu.Profile, r Request, taken []Mas
 		one := anywhere
 		one.create = &in
 		one.destroy = inTheWay
-		one.rank.cost = packingCost(c.State.Profiles, taken, spanOf(&in))
+		one.rank.cost = packing.Cost(c.State.Profiles, taken, spanOf(&in))
 		one.rank.effort = effortCreate
 		if len(inTheWay) > 0 {
 			one.rank.effort = effortDestroy

@@ -6,6 +6,7 @@ import (
 
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/packing"
 )
 
 // migKind gives each share a compute instance.
@@ -83,7 +84,7 @@ func (migKind) crowdedOut(c *Card, a record.Allocation) bool {
 
 func (migKind) ceiling(c *Card) Ceiling {
 	var highest Ceiling
-	var taken Mask
+	var taken packing.Mask
 	for _, a := range c.Allocations {
 		if in := c.Instances.Find(a.Instance); in != nil {
 			taken |= spanOf(in)
@@ -94,7 +95,7 @@ func (migKind) ceiling(c *Card) Ceiling {
 	}
 	memorySlices, _ := c.State.Profiles.Slices()
 	for _, profile := range c.State.Profiles {
-		if len(FreeStarts(profile, taken)) > 0 {
+		if len(packing.FreeStarts(profile, taken)) > 0 {
 			fraction := float64(profile.Size)/float64(memorySlices) + fractionTolerance
 			highest = highest.max(Ceiling{memoryMiB: profile.MemoryMiB, fraction: fraction})
 		}

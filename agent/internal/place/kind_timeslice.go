@@ -1,6 +1,8 @@
 package place
 
 import (
+	"cmp"
+
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 )
 
@@ -17,14 +19,15 @@ func (timesliceKind) candidates(c *Card, r Request) ([]candidate, *Obstacle) {
 	if c.Config.Timeslice.Oversubscribe {
 		freeMiB = p.capacityMiB
 	}
+	most := cmp.Or(r.MaxTimeslices, c.Config.Timeslice.Replicas)
 	one, obstacle := c.softCandidate(p, r, freeMiB)
 	switch {
 	case obstacle != nil:
 		return nil, obstacle
 	case r.ComputePercent > 0:
 		return nil, because(NoComputeLimit)
-	case c.countIn(0) >= c.Config.Timeslice.Replicas:
-		return nil, because(NoTimeslices)
+	case c.countIn(0) >= most:
+		return nil, &Obstacle{Cause: NoTimeslices, Amount: most}
 	}
 	return []candidate{one}, nil
 }

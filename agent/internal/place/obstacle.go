@@ -55,6 +55,7 @@ const (
 	SmallerThanContext       // Amount is a context's memory, in MiB
 	VGPUOfUnknownCard
 	VGPUTooSmall
+	NoSuchStart
 )
 
 // Something else has the room.
@@ -69,7 +70,8 @@ const (
 	NoMemory // Amount is the free memory, in MiB
 	NoMPSClients
 	MPSServesOtherUser
-	NoTimeslices
+	NoTimeslices // Amount is how many there are
+	StartTaken
 )
 
 func because(cause Cause) *Obstacle { return &Obstacle{Cause: cause} }

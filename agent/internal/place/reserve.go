@@ -5,14 +5,15 @@ import (
 
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/packing"
 )
 
 // Reservation keeps later requests out of the room for one allocation that cannot be made yet.
 type Reservation struct {
 	allocation record.Allocation
-	span       Mask     // of its instance, if it has one
-	blockers   []string // the leases that it waits for, apart from those that are ending
-	booked     bool     // it counts in full, whatever will have left by its time
+	span       packing.Mask // of its instance, if it has one
+	blockers   []string     // the leases that it waits for, apart from those that are ending
+	booked     bool         // it counts in full, whatever will have left by its time
 }
 
 // Reserve returns reservations for the room that the plan takes on these cards, from which the blockers have gone.
@@ -58,16 +59,16 @@ func (cards Cards) Book(p Plan) []record.Room {
 func Booked(room []record.Room) []Reservation {
 	var reservations []Reservation
 	for _, one := range room {
-		reservations = append(reservations, Reservation{allocation: one.Allocation, span: Mask(one.Slices), booked: true})
+		reservations = append(reservations, Reservation{allocation: one.Allocation, span: packing.Mask(one.Slices), booked: true})
 	}
 	return reservations
 }
 
 // Within returns the cards that the room is on, with all their other slices taken out.
 func (cards Cards) Within(room []record.Room) Cards {
-	spans := map[string]Mask{}
+	spans := map[string]packing.Mask{}
 	for _, one := range room {
-		spans[one.Card] |= Mask(one.Slices)
+		spans[one.Card] |= packing.Mask(one.Slices)
 	}
 	var result Cards
 	for _, c := range cards {

@@ -142,7 +142,7 @@ func (p *Pass) ShouldDecide(w *Waiter) bool {
 	if w.outdated || w.IsBooking() || w.Succeeds {
 		return true
 	}
-	promising := w.entitled || !p.headReserved || p.ceiling.Allows(w.Placement.Share)
+	promising := w.entitled || !p.headReserved || p.ceiling.Allows(w.Placement.Spec)
 	if !promising && !p.refreshing {
 		return false
 	}

@@ -57,6 +57,7 @@ func Draft(settings *config.Config, r Request) (record.Lease, *refusal.Error) {
 		checkShare(settings, r.Spec),
 		checkLifetime(settings, className, r),
 		checkOnBehalf(settings, r),
+		checkMaxTimeslices(settings, r),
 		notInTeam,
 		checkTTL(settings, className, r.TTL),
 		checkRunTime(maxRunTime(settings, className, r), r.TTL),
@@ -127,6 +128,8 @@ func checkShare(settings *config.Config, spec record.Spec) *refusal.Error {
 		return refusal.New(refusal.Invalid, "a whole card is not shared through %s; drop --isolation, or ask for a fraction or a size", spec.Isolation)
 	case spec.Share.IsProfile() && spec.Isolation.IsSoft():
 		return refusal.New(refusal.Invalid, "%s is a MIG profile; for %s ask for a fraction or a size", spec.Share, spec.Isolation)
+	case spec.Start.IsSet && (!spec.Share.IsProfile() || spec.Count > 1):
+		return refusal.New(refusal.Invalid, "only a single MIG profile can be given a slice to start at")
 	}
 	return checkBurst(spec)
 }
@@ -172,6 +175,13 @@ func checkOnBehalf(settings *config.Config, r Request) *refusal.Error {
 	default:
 		return r.Caller.CheckAdmin(settings, "lease for another user")
 	}
+}
+
+func checkMaxTimeslices(settings *config.Config, r Request) *refusal.Error {
+	if r.Spec.MaxTimeslices == 0 {
+		return nil
+	}
+	return r.Caller.CheckAdmin(settings, "set the number of a card's time-slices")
 }
 
 func teamFor(settings *config.Config, r Request) (string, *refusal.Error) {

@@ -70,7 +70,18 @@ type Spec struct {
 	Model          string      `json:"model,omitempty"`
 	ComputePercent int         `json:"compute_percent,omitempty"`
 	Burst          share.Share `json:"burst,omitzero"` // how far a soft share may grow into memory that no lease has
+	Start          Start       `json:"start,omitzero"`
+	MaxTimeslices  int         `json:"max_timeslices,omitempty"` // on its card, in place of the host's setting
 }
+
+// Start is the memory slice at which an instance must begin. The zero value leaves that to the daemon.
+type Start struct {
+	IsSet bool `json:"set"`
+	Slice int  `json:"slice"`
+}
+
+// Allows reports whether an instance may begin at the slice.
+func (s Start) Allows(slice int) bool { return !s.IsSet || s.Slice == slice }
 
 // Describe words the shares for people.
 func (s Spec) Describe() string {

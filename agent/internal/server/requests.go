@@ -95,7 +95,8 @@ func toRequest(request *fracgpuv1.CreateLeaseRequest) (policy.Request, error) {
 		Spec: record.Spec{
 			Share: wanted, Isolation: isolation, Count: max(int(request.GetCount()), 1),
 			GPU: strings.TrimSpace(request.GetGpu()), Model: strings.TrimSpace(request.GetModel()),
-			ComputePercent: int(request.GetComputePercent()),
+			ComputePercent: int(request.GetComputePercent()), MaxTimeslices: int(request.GetMaxTimeslices()),
+			Start: record.Start{IsSet: request.StartSlice != nil, Slice: int(request.GetStartSlice())},
 		},
 		TTL: ttl, Name: request.GetName(), RequestID: request.GetRequestId(), DryRun: request.GetDryRun(),
 		Replicas: int(request.GetReplicas()), Bound: request.GetBindToCaller(), NoExpiry: request.GetNoExpiry(),
@@ -114,7 +115,7 @@ func toRequest(request *fracgpuv1.CreateLeaseRequest) (policy.Request, error) {
 	}
 	return asked, cmp.Or(startErr, ownerErr, isolationErr, ttlErr, idleErr, waitErr, checkText("class", asked.Class), checkText("team", asked.Team),
 		checkRange("count", request.GetCount(), maxCount), checkRange("compute", request.GetComputePercent(), 100),
-		checkRange("replicas", request.GetReplicas(), maxCount),
+		checkRange("replicas", request.GetReplicas(), maxCount), checkRange("max_timeslices", request.GetMaxTimeslices(), maxCount),
 		checkText("gpu", asked.Spec.GPU), checkText("model", asked.Spec.Model),
 		checkText("name", asked.Name), checkText("request id", asked.RequestID))
 }

@@ -74,7 +74,11 @@ type CreateLeaseRequest struct {
 	// The lease may be given other devices while it has no process, to make room for another.
 	Movable bool `protobuf:"varint,21,opt,name=movable,proto3" json:"movable,omitempty"`
 	// A size, a fraction or "whole": how far a soft share may grow into memory that no lease has.
-	Burst         string `protobuf:"bytes,22,opt,name=burst,proto3" json:"burst,omitempty"`
+	Burst string `protobuf:"bytes,22,opt,name=burst,proto3" json:"burst,omitempty"`
+	// The memory slice at which the instance must start. It needs one share that is a MIG profile.
+	StartSlice *int32 `protobuf:"varint,23,opt,name=start_slice,json=startSlice,proto3,oneof" json:"start_slice,omitempty"`
+	// How many time-slices the card may have with this one, in place of the host's timeslice.replicas. It is for admins.
+	MaxTimeslices int32 `protobuf:"varint,24,opt,name=max_timeslices,json=maxTimeslices,proto3" json:"max_timeslices,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -261,6 +265,20 @@ func (x *CreateLeaseRequest) GetBurst() string {
 		return x.Burst
 	}
 	return ""
+}
+
+func (x *CreateLeaseRequest) GetStartSlice() int32 {
+	if x != nil && x.StartSlice != nil {
+		return *x.StartSlice
+	}
+	return 0
+}
+
+func (x *CreateLeaseRequest) GetMaxTimeslices() int32 {
+	if x != nil {
+		return x.MaxTimeslices
+	}
+	return 0
 }
 
 type CreateLeaseResponse struct {
@@ -1593,6 +1611,438 @@ func (x *GetStatusResponse) GetHostName() string {
 	return ""
 }
 
+type ListRoomRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The caller's leases that have these request ids count as gone.
+	IgnoredRequestIds []string `protobuf:"bytes,1,rep,name=ignored_request_ids,json=ignoredRequestIds,proto3" json:"ignored_request_ids,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *ListRoomRequest) Reset() {
+	*x = ListRoomRequest{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRoomRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRoomRequest) ProtoMessage() {}
+
+func (x *ListRoomRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRoomRequest.ProtoReflect.Descriptor instead.
+func (*ListRoomRequest) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *ListRoomRequest) GetIgnoredRequestIds() []string {
+	if x != nil {
+		return x.IgnoredRequestIds
+	}
+	return nil
+}
+
+type ListRoomResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Rooms         []*Room                `protobuf:"bytes,1,rep,name=rooms,proto3" json:"rooms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListRoomResponse) Reset() {
+	*x = ListRoomResponse{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListRoomResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListRoomResponse) ProtoMessage() {}
+
+func (x *ListRoomResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListRoomResponse.ProtoReflect.Descriptor instead.
+func (*ListRoomResponse) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *ListRoomResponse) GetRooms() []*Room {
+	if x != nil {
+		return x.Rooms
+	}
+	return nil
+}
+
+// Room is the ways in which one card can be divided, and which of them are free. Taking one may rule others out.
+type Room struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Gpu   *Gpu                   `protobuf:"bytes,1,opt,name=gpu,proto3" json:"gpu,omitempty"`
+	// The whole card could be leased.
+	WholeFree bool `protobuf:"varint,2,opt,name=whole_free,json=wholeFree,proto3" json:"whole_free,omitempty"`
+	// Empty if the card is not shared through MIG.
+	Profiles []*ProfileRoom `protobuf:"bytes,3,rep,name=profiles,proto3" json:"profiles,omitempty"`
+	// For each instance that is in the way of new ones: a bit for each of its memory slices.
+	TakenSlices []uint64 `protobuf:"varint,4,rep,packed,name=taken_slices,json=takenSlices,proto3" json:"taken_slices,omitempty"`
+	// Unset if the card gives no soft shares.
+	Soft          *SoftRoom `protobuf:"bytes,5,opt,name=soft,proto3" json:"soft,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Room) Reset() {
+	*x = Room{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Room) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Room) ProtoMessage() {}
+
+func (x *Room) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Room.ProtoReflect.Descriptor instead.
+func (*Room) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *Room) GetGpu() *Gpu {
+	if x != nil {
+		return x.Gpu
+	}
+	return nil
+}
+
+func (x *Room) GetWholeFree() bool {
+	if x != nil {
+		return x.WholeFree
+	}
+	return false
+}
+
+func (x *Room) GetProfiles() []*ProfileRoom {
+	if x != nil {
+		return x.Profiles
+	}
+	return nil
+}
+
+func (x *Room) GetTakenSlices() []uint64 {
+	if x != nil {
+		return x.TakenSlices
+	}
+	return nil
+}
+
+func (x *Room) GetSoft() *SoftRoom {
+	if x != nil {
+		return x.Soft
+	}
+	return nil
+}
+
+// ProfileRoom is where instances of one MIG profile can be.
+type ProfileRoom struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Name      string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	MemoryMib int32                  `protobuf:"varint,2,opt,name=memory_mib,json=memoryMib,proto3" json:"memory_mib,omitempty"`
+	MaxCount  int32                  `protobuf:"varint,3,opt,name=max_count,json=maxCount,proto3" json:"max_count,omitempty"`
+	// In memory slices, as are the starts.
+	Size          int32   `protobuf:"varint,4,opt,name=size,proto3" json:"size,omitempty"`
+	Starts        []int32 `protobuf:"varint,5,rep,packed,name=starts,proto3" json:"starts,omitempty"`
+	FreeStarts    []int32 `protobuf:"varint,6,rep,packed,name=free_starts,json=freeStarts,proto3" json:"free_starts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ProfileRoom) Reset() {
+	*x = ProfileRoom{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ProfileRoom) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ProfileRoom) ProtoMessage() {}
+
+func (x *ProfileRoom) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ProfileRoom.ProtoReflect.Descriptor instead.
+func (*ProfileRoom) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *ProfileRoom) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ProfileRoom) GetMemoryMib() int32 {
+	if x != nil {
+		return x.MemoryMib
+	}
+	return 0
+}
+
+func (x *ProfileRoom) GetMaxCount() int32 {
+	if x != nil {
+		return x.MaxCount
+	}
+	return 0
+}
+
+func (x *ProfileRoom) GetSize() int32 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *ProfileRoom) GetStarts() []int32 {
+	if x != nil {
+		return x.Starts
+	}
+	return nil
+}
+
+func (x *ProfileRoom) GetFreeStarts() []int32 {
+	if x != nil {
+		return x.FreeStarts
+	}
+	return nil
+}
+
+// SoftRoom is the memory that soft shares of a card divide.
+type SoftRoom struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "mps" or "timeslice".
+	Isolation   string `protobuf:"bytes,1,opt,name=isolation,proto3" json:"isolation,omitempty"`
+	CapacityMib int32  `protobuf:"varint,2,opt,name=capacity_mib,json=capacityMib,proto3" json:"capacity_mib,omitempty"`
+	FreeMib     int32  `protobuf:"varint,3,opt,name=free_mib,json=freeMib,proto3" json:"free_mib,omitempty"`
+	// What each share takes beyond its own memory.
+	OverheadMib   int32 `protobuf:"varint,4,opt,name=overhead_mib,json=overheadMib,proto3" json:"overhead_mib,omitempty"`
+	MaxShareMib   int32 `protobuf:"varint,5,opt,name=max_share_mib,json=maxShareMib,proto3" json:"max_share_mib,omitempty"`
+	MaxShares     int32 `protobuf:"varint,6,opt,name=max_shares,json=maxShares,proto3" json:"max_shares,omitempty"`
+	FreeShares    int32 `protobuf:"varint,7,opt,name=free_shares,json=freeShares,proto3" json:"free_shares,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SoftRoom) Reset() {
+	*x = SoftRoom{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SoftRoom) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SoftRoom) ProtoMessage() {}
+
+func (x *SoftRoom) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SoftRoom.ProtoReflect.Descriptor instead.
+func (*SoftRoom) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *SoftRoom) GetIsolation() string {
+	if x != nil {
+		return x.Isolation
+	}
+	return ""
+}
+
+func (x *SoftRoom) GetCapacityMib() int32 {
+	if x != nil {
+		return x.CapacityMib
+	}
+	return 0
+}
+
+func (x *SoftRoom) GetFreeMib() int32 {
+	if x != nil {
+		return x.FreeMib
+	}
+	return 0
+}
+
+func (x *SoftRoom) GetOverheadMib() int32 {
+	if x != nil {
+		return x.OverheadMib
+	}
+	return 0
+}
+
+func (x *SoftRoom) GetMaxShareMib() int32 {
+	if x != nil {
+		return x.MaxShareMib
+	}
+	return 0
+}
+
+func (x *SoftRoom) GetMaxShares() int32 {
+	if x != nil {
+		return x.MaxShares
+	}
+	return 0
+}
+
+func (x *SoftRoom) GetFreeShares() int32 {
+	if x != nil {
+		return x.FreeShares
+	}
+	return 0
+}
+
+type ReportUnmetOffersRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For people; 64 at most.
+	Messages      []string `protobuf:"bytes,1,rep,name=messages,proto3" json:"messages,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReportUnmetOffersRequest) Reset() {
+	*x = ReportUnmetOffersRequest{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReportUnmetOffersRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReportUnmetOffersRequest) ProtoMessage() {}
+
+func (x *ReportUnmetOffersRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReportUnmetOffersRequest.ProtoReflect.Descriptor instead.
+func (*ReportUnmetOffersRequest) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *ReportUnmetOffersRequest) GetMessages() []string {
+	if x != nil {
+		return x.Messages
+	}
+	return nil
+}
+
+type ReportUnmetOffersResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReportUnmetOffersResponse) Reset() {
+	*x = ReportUnmetOffersResponse{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReportUnmetOffersResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReportUnmetOffersResponse) ProtoMessage() {}
+
+func (x *ReportUnmetOffersResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReportUnmetOffersResponse.ProtoReflect.Descriptor instead.
+func (*ReportUnmetOffersResponse) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{32}
+}
+
 type DrainGpuRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// An index or a UUID.
@@ -1605,7 +2055,7 @@ type DrainGpuRequest struct {
 
 func (x *DrainGpuRequest) Reset() {
 	*x = DrainGpuRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1617,7 +2067,7 @@ func (x *DrainGpuRequest) String() string {
 func (*DrainGpuRequest) ProtoMessage() {}
 
 func (x *DrainGpuRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[26]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1630,7 +2080,7 @@ func (x *DrainGpuRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainGpuRequest.ProtoReflect.Descriptor instead.
 func (*DrainGpuRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{26}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *DrainGpuRequest) GetGpu() string {
@@ -1656,7 +2106,7 @@ type DrainGpuResponse struct {
 
 func (x *DrainGpuResponse) Reset() {
 	*x = DrainGpuResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[27]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1668,7 +2118,7 @@ func (x *DrainGpuResponse) String() string {
 func (*DrainGpuResponse) ProtoMessage() {}
 
 func (x *DrainGpuResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[27]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1681,7 +2131,7 @@ func (x *DrainGpuResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainGpuResponse.ProtoReflect.Descriptor instead.
 func (*DrainGpuResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{27}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *DrainGpuResponse) GetGpu() *Gpu {
@@ -1701,7 +2151,7 @@ type ResumeGpuRequest struct {
 
 func (x *ResumeGpuRequest) Reset() {
 	*x = ResumeGpuRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[28]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1713,7 +2163,7 @@ func (x *ResumeGpuRequest) String() string {
 func (*ResumeGpuRequest) ProtoMessage() {}
 
 func (x *ResumeGpuRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[28]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1726,7 +2176,7 @@ func (x *ResumeGpuRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeGpuRequest.ProtoReflect.Descriptor instead.
 func (*ResumeGpuRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{28}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ResumeGpuRequest) GetGpu() string {
@@ -1745,7 +2195,7 @@ type ResumeGpuResponse struct {
 
 func (x *ResumeGpuResponse) Reset() {
 	*x = ResumeGpuResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[29]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1757,7 +2207,7 @@ func (x *ResumeGpuResponse) String() string {
 func (*ResumeGpuResponse) ProtoMessage() {}
 
 func (x *ResumeGpuResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[29]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1770,7 +2220,7 @@ func (x *ResumeGpuResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeGpuResponse.ProtoReflect.Descriptor instead.
 func (*ResumeGpuResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{29}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ResumeGpuResponse) GetGpu() *Gpu {
@@ -1790,7 +2240,7 @@ type ResetGpuRequest struct {
 
 func (x *ResetGpuRequest) Reset() {
 	*x = ResetGpuRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[30]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1802,7 +2252,7 @@ func (x *ResetGpuRequest) String() string {
 func (*ResetGpuRequest) ProtoMessage() {}
 
 func (x *ResetGpuRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[30]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1815,7 +2265,7 @@ func (x *ResetGpuRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetGpuRequest.ProtoReflect.Descriptor instead.
 func (*ResetGpuRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{30}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ResetGpuRequest) GetGpu() string {
@@ -1834,7 +2284,7 @@ type ResetGpuResponse struct {
 
 func (x *ResetGpuResponse) Reset() {
 	*x = ResetGpuResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[31]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1846,7 +2296,7 @@ func (x *ResetGpuResponse) String() string {
 func (*ResetGpuResponse) ProtoMessage() {}
 
 func (x *ResetGpuResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[31]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1859,7 +2309,7 @@ func (x *ResetGpuResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetGpuResponse.ProtoReflect.Descriptor instead.
 func (*ResetGpuResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{31}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ResetGpuResponse) GetGpu() *Gpu {
@@ -1878,7 +2328,7 @@ type InstallDriverRequest struct {
 
 func (x *InstallDriverRequest) Reset() {
 	*x = InstallDriverRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[32]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1890,7 +2340,7 @@ func (x *InstallDriverRequest) String() string {
 func (*InstallDriverRequest) ProtoMessage() {}
 
 func (x *InstallDriverRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[32]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1903,7 +2353,7 @@ func (x *InstallDriverRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallDriverRequest.ProtoReflect.Descriptor instead.
 func (*InstallDriverRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{32}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *InstallDriverRequest) GetDryRun() bool {
@@ -1923,7 +2373,7 @@ type InstallDriverResponse struct {
 
 func (x *InstallDriverResponse) Reset() {
 	*x = InstallDriverResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[33]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1935,7 +2385,7 @@ func (x *InstallDriverResponse) String() string {
 func (*InstallDriverResponse) ProtoMessage() {}
 
 func (x *InstallDriverResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[33]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1948,7 +2398,7 @@ func (x *InstallDriverResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallDriverResponse.ProtoReflect.Descriptor instead.
 func (*InstallDriverResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{33}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *InstallDriverResponse) GetPlan() []string {
@@ -1982,7 +2432,7 @@ type Driver struct {
 
 func (x *Driver) Reset() {
 	*x = Driver{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[34]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1994,7 +2444,7 @@ func (x *Driver) String() string {
 func (*Driver) ProtoMessage() {}
 
 func (x *Driver) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[34]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2007,7 +2457,7 @@ func (x *Driver) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Driver.ProtoReflect.Descriptor instead.
 func (*Driver) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{34}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Driver) GetState() string {
@@ -2095,7 +2545,7 @@ type ListHistoryRequest struct {
 
 func (x *ListHistoryRequest) Reset() {
 	*x = ListHistoryRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[35]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2107,7 +2557,7 @@ func (x *ListHistoryRequest) String() string {
 func (*ListHistoryRequest) ProtoMessage() {}
 
 func (x *ListHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[35]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2120,7 +2570,7 @@ func (x *ListHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHistoryRequest.ProtoReflect.Descriptor instead.
 func (*ListHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{35}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ListHistoryRequest) GetLeaseId() string {
@@ -2160,7 +2610,7 @@ type ListHistoryResponse struct {
 
 func (x *ListHistoryResponse) Reset() {
 	*x = ListHistoryResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[36]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2172,7 +2622,7 @@ func (x *ListHistoryResponse) String() string {
 func (*ListHistoryResponse) ProtoMessage() {}
 
 func (x *ListHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[36]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2185,7 +2635,7 @@ func (x *ListHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHistoryResponse.ProtoReflect.Descriptor instead.
 func (*ListHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{36}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ListHistoryResponse) GetEvents() []*Event {
@@ -2212,7 +2662,7 @@ type GetUsageRequest struct {
 
 func (x *GetUsageRequest) Reset() {
 	*x = GetUsageRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[37]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2224,7 +2674,7 @@ func (x *GetUsageRequest) String() string {
 func (*GetUsageRequest) ProtoMessage() {}
 
 func (x *GetUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[37]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2237,7 +2687,7 @@ func (x *GetUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetUsageRequest.ProtoReflect.Descriptor instead.
 func (*GetUsageRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{37}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *GetUsageRequest) GetSince() *timestamppb.Timestamp {
@@ -2293,7 +2743,7 @@ type GetUsageResponse struct {
 
 func (x *GetUsageResponse) Reset() {
 	*x = GetUsageResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[38]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2305,7 +2755,7 @@ func (x *GetUsageResponse) String() string {
 func (*GetUsageResponse) ProtoMessage() {}
 
 func (x *GetUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[38]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2318,7 +2768,7 @@ func (x *GetUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetUsageResponse.ProtoReflect.Descriptor instead.
 func (*GetUsageResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{38}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *GetUsageResponse) GetSince() *timestamppb.Timestamp {
@@ -2390,7 +2840,7 @@ type UsageRow struct {
 
 func (x *UsageRow) Reset() {
 	*x = UsageRow{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[39]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2402,7 +2852,7 @@ func (x *UsageRow) String() string {
 func (*UsageRow) ProtoMessage() {}
 
 func (x *UsageRow) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[39]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2415,7 +2865,7 @@ func (x *UsageRow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageRow.ProtoReflect.Descriptor instead.
 func (*UsageRow) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{39}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *UsageRow) GetUser() string {
@@ -2512,7 +2962,7 @@ type GetQuotaRequest struct {
 
 func (x *GetQuotaRequest) Reset() {
 	*x = GetQuotaRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[40]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2524,7 +2974,7 @@ func (x *GetQuotaRequest) String() string {
 func (*GetQuotaRequest) ProtoMessage() {}
 
 func (x *GetQuotaRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[40]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2537,7 +2987,7 @@ func (x *GetQuotaRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetQuotaRequest.ProtoReflect.Descriptor instead.
 func (*GetQuotaRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{40}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *GetQuotaRequest) GetUser() string {
@@ -2557,7 +3007,7 @@ type GetQuotaResponse struct {
 
 func (x *GetQuotaResponse) Reset() {
 	*x = GetQuotaResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[41]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2569,7 +3019,7 @@ func (x *GetQuotaResponse) String() string {
 func (*GetQuotaResponse) ProtoMessage() {}
 
 func (x *GetQuotaResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[41]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2582,7 +3032,7 @@ func (x *GetQuotaResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetQuotaResponse.ProtoReflect.Descriptor instead.
 func (*GetQuotaResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{41}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *GetQuotaResponse) GetQuotas() []*Quota {
@@ -2612,7 +3062,7 @@ type Quota struct {
 
 func (x *Quota) Reset() {
 	*x = Quota{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[42]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2624,7 +3074,7 @@ func (x *Quota) String() string {
 func (*Quota) ProtoMessage() {}
 
 func (x *Quota) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[42]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2637,7 +3087,7 @@ func (x *Quota) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Quota.ProtoReflect.Descriptor instead.
 func (*Quota) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{42}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Quota) GetKind() string {
@@ -2724,7 +3174,7 @@ type Budget struct {
 
 func (x *Budget) Reset() {
 	*x = Budget{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[43]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2736,7 +3186,7 @@ func (x *Budget) String() string {
 func (*Budget) ProtoMessage() {}
 
 func (x *Budget) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[43]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2749,7 +3199,7 @@ func (x *Budget) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Budget.ProtoReflect.Descriptor instead.
 func (*Budget) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{43}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Budget) GetPeriod() string {
@@ -2793,7 +3243,7 @@ type Advice struct {
 
 func (x *Advice) Reset() {
 	*x = Advice{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[44]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2805,7 +3255,7 @@ func (x *Advice) String() string {
 func (*Advice) ProtoMessage() {}
 
 func (x *Advice) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[44]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2818,7 +3268,7 @@ func (x *Advice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Advice.ProtoReflect.Descriptor instead.
 func (*Advice) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{44}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Advice) GetLeaseId() string {
@@ -2859,7 +3309,7 @@ type WatchEventsRequest struct {
 
 func (x *WatchEventsRequest) Reset() {
 	*x = WatchEventsRequest{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[45]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2871,7 +3321,7 @@ func (x *WatchEventsRequest) String() string {
 func (*WatchEventsRequest) ProtoMessage() {}
 
 func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[45]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2884,7 +3334,7 @@ func (x *WatchEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEventsRequest) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{45}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *WatchEventsRequest) GetLeaseId() string {
@@ -2903,7 +3353,7 @@ type WatchEventsResponse struct {
 
 func (x *WatchEventsResponse) Reset() {
 	*x = WatchEventsResponse{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[46]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2915,7 +3365,7 @@ func (x *WatchEventsResponse) String() string {
 func (*WatchEventsResponse) ProtoMessage() {}
 
 func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[46]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2928,7 +3378,7 @@ func (x *WatchEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEventsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEventsResponse) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{46}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *WatchEventsResponse) GetEvent() *Event {
@@ -3002,7 +3452,7 @@ type Lease struct {
 
 func (x *Lease) Reset() {
 	*x = Lease{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[47]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3014,7 +3464,7 @@ func (x *Lease) String() string {
 func (*Lease) ProtoMessage() {}
 
 func (x *Lease) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[47]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3027,7 +3477,7 @@ func (x *Lease) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lease.ProtoReflect.Descriptor instead.
 func (*Lease) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{47}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *Lease) GetId() string {
@@ -3282,7 +3732,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[48]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3294,7 +3744,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[48]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3307,7 +3757,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{48}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *Device) GetGpu() int32 {
@@ -3430,7 +3880,7 @@ type Process struct {
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[49]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3442,7 +3892,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[49]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3455,7 +3905,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{49}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *Process) GetPid() int32 {
@@ -3540,7 +3990,7 @@ type Gpu struct {
 
 func (x *Gpu) Reset() {
 	*x = Gpu{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[50]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3552,7 +4002,7 @@ func (x *Gpu) String() string {
 func (*Gpu) ProtoMessage() {}
 
 func (x *Gpu) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[50]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3565,7 +4015,7 @@ func (x *Gpu) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
 func (*Gpu) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{50}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *Gpu) GetIndex() int32 {
@@ -3764,7 +4214,7 @@ type Profile struct {
 
 func (x *Profile) Reset() {
 	*x = Profile{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[51]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3776,7 +4226,7 @@ func (x *Profile) String() string {
 func (*Profile) ProtoMessage() {}
 
 func (x *Profile) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[51]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3789,7 +4239,7 @@ func (x *Profile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Profile.ProtoReflect.Descriptor instead.
 func (*Profile) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{51}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *Profile) GetName() string {
@@ -3839,7 +4289,7 @@ type Instance struct {
 
 func (x *Instance) Reset() {
 	*x = Instance{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[52]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3851,7 +4301,7 @@ func (x *Instance) String() string {
 func (*Instance) ProtoMessage() {}
 
 func (x *Instance) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[52]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3864,7 +4314,7 @@ func (x *Instance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Instance.ProtoReflect.Descriptor instead.
 func (*Instance) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{52}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *Instance) GetProfile() string {
@@ -3923,7 +4373,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[53]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3935,7 +4385,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[53]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3948,7 +4398,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{53}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *Warning) GetCode() string {
@@ -3995,7 +4445,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[54]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4007,7 +4457,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[54]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4020,7 +4470,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{54}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -4091,7 +4541,7 @@ var File_fracgpu_v1_fracgpu_proto protoreflect.FileDescriptor
 const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\n" +
 	"\x18fracgpu/v1/fracgpu.proto\x12\n" +
-	"fracgpu.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb6\x05\n" +
+	"fracgpu.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x93\x06\n" +
 	"\x12CreateLeaseRequest\x12\x14\n" +
 	"\x05share\x18\x01 \x01(\tR\x05share\x12\x1c\n" +
 	"\tisolation\x18\x02 \x01(\tR\tisolation\x12\x14\n" +
@@ -4116,7 +4566,11 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\tstarts_at\x18\x13 \x01(\v2\x1a.google.protobuf.TimestampR\bstartsAt\x12\x19\n" +
 	"\bfor_user\x18\x14 \x01(\tR\aforUser\x12\x18\n" +
 	"\amovable\x18\x15 \x01(\bR\amovable\x12\x14\n" +
-	"\x05burst\x18\x16 \x01(\tR\x05burst\"i\n" +
+	"\x05burst\x18\x16 \x01(\tR\x05burst\x12$\n" +
+	"\vstart_slice\x18\x17 \x01(\x05H\x00R\n" +
+	"startSlice\x88\x01\x01\x12%\n" +
+	"\x0emax_timeslices\x18\x18 \x01(\x05R\rmaxTimeslicesB\x0e\n" +
+	"\f_start_slice\"i\n" +
 	"\x13CreateLeaseResponse\x12'\n" +
 	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\x12)\n" +
 	"\x06leases\x18\x02 \x03(\v2\x11.fracgpu.v1.LeaseR\x06leases\":\n" +
@@ -4191,7 +4645,40 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x06driver\x18\x06 \x01(\v2\x12.fracgpu.v1.DriverR\x06driver\x12'\n" +
 	"\x0fmetrics_address\x18\a \x01(\tR\x0emetricsAddress\x12+\n" +
 	"\x06advice\x18\b \x03(\v2\x13.fracgpu.v1.WarningR\x06advice\x12\x1b\n" +
-	"\thost_name\x18\t \x01(\tR\bhostName\";\n" +
+	"\thost_name\x18\t \x01(\tR\bhostName\"A\n" +
+	"\x0fListRoomRequest\x12.\n" +
+	"\x13ignored_request_ids\x18\x01 \x03(\tR\x11ignoredRequestIds\":\n" +
+	"\x10ListRoomResponse\x12&\n" +
+	"\x05rooms\x18\x01 \x03(\v2\x10.fracgpu.v1.RoomR\x05rooms\"\xca\x01\n" +
+	"\x04Room\x12!\n" +
+	"\x03gpu\x18\x01 \x01(\v2\x0f.fracgpu.v1.GpuR\x03gpu\x12\x1d\n" +
+	"\n" +
+	"whole_free\x18\x02 \x01(\bR\twholeFree\x123\n" +
+	"\bprofiles\x18\x03 \x03(\v2\x17.fracgpu.v1.ProfileRoomR\bprofiles\x12!\n" +
+	"\ftaken_slices\x18\x04 \x03(\x04R\vtakenSlices\x12(\n" +
+	"\x04soft\x18\x05 \x01(\v2\x14.fracgpu.v1.SoftRoomR\x04soft\"\xaa\x01\n" +
+	"\vProfileRoom\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
+	"\n" +
+	"memory_mib\x18\x02 \x01(\x05R\tmemoryMib\x12\x1b\n" +
+	"\tmax_count\x18\x03 \x01(\x05R\bmaxCount\x12\x12\n" +
+	"\x04size\x18\x04 \x01(\x05R\x04size\x12\x16\n" +
+	"\x06starts\x18\x05 \x03(\x05R\x06starts\x12\x1f\n" +
+	"\vfree_starts\x18\x06 \x03(\x05R\n" +
+	"freeStarts\"\xed\x01\n" +
+	"\bSoftRoom\x12\x1c\n" +
+	"\tisolation\x18\x01 \x01(\tR\tisolation\x12!\n" +
+	"\fcapacity_mib\x18\x02 \x01(\x05R\vcapacityMib\x12\x19\n" +
+	"\bfree_mib\x18\x03 \x01(\x05R\afreeMib\x12!\n" +
+	"\foverhead_mib\x18\x04 \x01(\x05R\voverheadMib\x12\"\n" +
+	"\rmax_share_mib\x18\x05 \x01(\x05R\vmaxShareMib\x12\x1d\n" +
+	"\n" +
+	"max_shares\x18\x06 \x01(\x05R\tmaxShares\x12\x1f\n" +
+	"\vfree_shares\x18\a \x01(\x05R\n" +
+	"freeShares\"6\n" +
+	"\x18ReportUnmetOffersRequest\x12\x1a\n" +
+	"\bmessages\x18\x01 \x03(\tR\bmessages\"\x1b\n" +
+	"\x19ReportUnmetOffersResponse\";\n" +
 	"\x0fDrainGpuRequest\x12\x10\n" +
 	"\x03gpu\x18\x01 \x01(\tR\x03gpu\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"5\n" +
@@ -4426,7 +4913,7 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x04task\x18\b \x01(\tR\x04task\x12$\n" +
 	"\vexit_status\x18\t \x01(\x05H\x00R\n" +
 	"exitStatus\x88\x01\x01B\x0e\n" +
-	"\f_exit_status2\x8e\f\n" +
+	"\f_exit_status2\xb7\r\n" +
 	"\fLeaseService\x12N\n" +
 	"\vCreateLease\x12\x1e.fracgpu.v1.CreateLeaseRequest\x1a\x1f.fracgpu.v1.CreateLeaseResponse\x12N\n" +
 	"\vAttachLease\x12\x1e.fracgpu.v1.AttachLeaseRequest\x1a\x1f.fracgpu.v1.AttachLeaseResponse\x12E\n" +
@@ -4443,7 +4930,9 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\n" +
 	"LabelLease\x12\x1d.fracgpu.v1.LabelLeaseRequest\x1a\x1e.fracgpu.v1.LabelLeaseResponse\x12Q\n" +
 	"\fReleaseLease\x12\x1f.fracgpu.v1.ReleaseLeaseRequest\x1a .fracgpu.v1.ReleaseLeaseResponse\x12H\n" +
-	"\tGetStatus\x12\x1c.fracgpu.v1.GetStatusRequest\x1a\x1d.fracgpu.v1.GetStatusResponse\x12N\n" +
+	"\tGetStatus\x12\x1c.fracgpu.v1.GetStatusRequest\x1a\x1d.fracgpu.v1.GetStatusResponse\x12E\n" +
+	"\bListRoom\x12\x1b.fracgpu.v1.ListRoomRequest\x1a\x1c.fracgpu.v1.ListRoomResponse\x12`\n" +
+	"\x11ReportUnmetOffers\x12$.fracgpu.v1.ReportUnmetOffersRequest\x1a%.fracgpu.v1.ReportUnmetOffersResponse\x12N\n" +
 	"\vListHistory\x12\x1e.fracgpu.v1.ListHistoryRequest\x1a\x1f.fracgpu.v1.ListHistoryResponse\x12E\n" +
 	"\bGetUsage\x12\x1b.fracgpu.v1.GetUsageRequest\x1a\x1c.fracgpu.v1.GetUsageResponse\x12E\n" +
 	"\bGetQuota\x12\x1b.fracgpu.v1.GetQuotaRequest\x1a\x1c.fracgpu.v1.GetQuotaResponse\x12E\n" +
@@ -4465,168 +4954,183 @@ func file_fracgpu_v1_fracgpu_proto_rawDescGZIP() []byte {
 	return file_fracgpu_v1_fracgpu_proto_rawDescData
 }
 
-var file_fracgpu_v1_fracgpu_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
+var file_fracgpu_v1_fracgpu_proto_msgTypes = make([]protoimpl.MessageInfo, 63)
 var file_fracgpu_v1_fracgpu_proto_goTypes = []any{
-	(*CreateLeaseRequest)(nil),    // 0: fracgpu.v1.CreateLeaseRequest
-	(*CreateLeaseResponse)(nil),   // 1: fracgpu.v1.CreateLeaseResponse
-	(*AttachLeaseRequest)(nil),    // 2: fracgpu.v1.AttachLeaseRequest
-	(*AttachLeaseResponse)(nil),   // 3: fracgpu.v1.AttachLeaseResponse
-	(*GetLeaseRequest)(nil),       // 4: fracgpu.v1.GetLeaseRequest
-	(*GetLeaseResponse)(nil),      // 5: fracgpu.v1.GetLeaseResponse
-	(*ListLeasesRequest)(nil),     // 6: fracgpu.v1.ListLeasesRequest
-	(*ListLeasesResponse)(nil),    // 7: fracgpu.v1.ListLeasesResponse
-	(*RenewLeaseRequest)(nil),     // 8: fracgpu.v1.RenewLeaseRequest
-	(*RenewLeaseResponse)(nil),    // 9: fracgpu.v1.RenewLeaseResponse
-	(*ResizeLeaseRequest)(nil),    // 10: fracgpu.v1.ResizeLeaseRequest
-	(*ResizeLeaseResponse)(nil),   // 11: fracgpu.v1.ResizeLeaseResponse
-	(*PauseLeaseRequest)(nil),     // 12: fracgpu.v1.PauseLeaseRequest
-	(*PauseLeaseResponse)(nil),    // 13: fracgpu.v1.PauseLeaseResponse
-	(*UnpauseLeaseRequest)(nil),   // 14: fracgpu.v1.UnpauseLeaseRequest
-	(*UnpauseLeaseResponse)(nil),  // 15: fracgpu.v1.UnpauseLeaseResponse
-	(*MakeRoomRequest)(nil),       // 16: fracgpu.v1.MakeRoomRequest
-	(*MakeRoomResponse)(nil),      // 17: fracgpu.v1.MakeRoomResponse
-	(*Move)(nil),                  // 18: fracgpu.v1.Move
-	(*LabelLeaseRequest)(nil),     // 19: fracgpu.v1.LabelLeaseRequest
-	(*LabelLeaseResponse)(nil),    // 20: fracgpu.v1.LabelLeaseResponse
-	(*Container)(nil),             // 21: fracgpu.v1.Container
-	(*ReleaseLeaseRequest)(nil),   // 22: fracgpu.v1.ReleaseLeaseRequest
-	(*ReleaseLeaseResponse)(nil),  // 23: fracgpu.v1.ReleaseLeaseResponse
-	(*GetStatusRequest)(nil),      // 24: fracgpu.v1.GetStatusRequest
-	(*GetStatusResponse)(nil),     // 25: fracgpu.v1.GetStatusResponse
-	(*DrainGpuRequest)(nil),       // 26: fracgpu.v1.DrainGpuRequest
-	(*DrainGpuResponse)(nil),      // 27: fracgpu.v1.DrainGpuResponse
-	(*ResumeGpuRequest)(nil),      // 28: fracgpu.v1.ResumeGpuRequest
-	(*ResumeGpuResponse)(nil),     // 29: fracgpu.v1.ResumeGpuResponse
-	(*ResetGpuRequest)(nil),       // 30: fracgpu.v1.ResetGpuRequest
-	(*ResetGpuResponse)(nil),      // 31: fracgpu.v1.ResetGpuResponse
-	(*InstallDriverRequest)(nil),  // 32: fracgpu.v1.InstallDriverRequest
-	(*InstallDriverResponse)(nil), // 33: fracgpu.v1.InstallDriverResponse
-	(*Driver)(nil),                // 34: fracgpu.v1.Driver
-	(*ListHistoryRequest)(nil),    // 35: fracgpu.v1.ListHistoryRequest
-	(*ListHistoryResponse)(nil),   // 36: fracgpu.v1.ListHistoryResponse
-	(*GetUsageRequest)(nil),       // 37: fracgpu.v1.GetUsageRequest
-	(*GetUsageResponse)(nil),      // 38: fracgpu.v1.GetUsageResponse
-	(*UsageRow)(nil),              // 39: fracgpu.v1.UsageRow
-	(*GetQuotaRequest)(nil),       // 40: fracgpu.v1.GetQuotaRequest
-	(*GetQuotaResponse)(nil),      // 41: fracgpu.v1.GetQuotaResponse
-	(*Quota)(nil),                 // 42: fracgpu.v1.Quota
-	(*Budget)(nil),                // 43: fracgpu.v1.Budget
-	(*Advice)(nil),                // 44: fracgpu.v1.Advice
-	(*WatchEventsRequest)(nil),    // 45: fracgpu.v1.WatchEventsRequest
-	(*WatchEventsResponse)(nil),   // 46: fracgpu.v1.WatchEventsResponse
-	(*Lease)(nil),                 // 47: fracgpu.v1.Lease
-	(*Device)(nil),                // 48: fracgpu.v1.Device
-	(*Process)(nil),               // 49: fracgpu.v1.Process
-	(*Gpu)(nil),                   // 50: fracgpu.v1.Gpu
-	(*Profile)(nil),               // 51: fracgpu.v1.Profile
-	(*Instance)(nil),              // 52: fracgpu.v1.Instance
-	(*Warning)(nil),               // 53: fracgpu.v1.Warning
-	(*Event)(nil),                 // 54: fracgpu.v1.Event
-	nil,                           // 55: fracgpu.v1.Lease.EnvEntry
-	(*durationpb.Duration)(nil),   // 56: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 57: google.protobuf.Timestamp
+	(*CreateLeaseRequest)(nil),        // 0: fracgpu.v1.CreateLeaseRequest
+	(*CreateLeaseResponse)(nil),       // 1: fracgpu.v1.CreateLeaseResponse
+	(*AttachLeaseRequest)(nil),        // 2: fracgpu.v1.AttachLeaseRequest
+	(*AttachLeaseResponse)(nil),       // 3: fracgpu.v1.AttachLeaseResponse
+	(*GetLeaseRequest)(nil),           // 4: fracgpu.v1.GetLeaseRequest
+	(*GetLeaseResponse)(nil),          // 5: fracgpu.v1.GetLeaseResponse
+	(*ListLeasesRequest)(nil),         // 6: fracgpu.v1.ListLeasesRequest
+	(*ListLeasesResponse)(nil),        // 7: fracgpu.v1.ListLeasesResponse
+	(*RenewLeaseRequest)(nil),         // 8: fracgpu.v1.RenewLeaseRequest
+	(*RenewLeaseResponse)(nil),        // 9: fracgpu.v1.RenewLeaseResponse
+	(*ResizeLeaseRequest)(nil),        // 10: fracgpu.v1.ResizeLeaseRequest
+	(*ResizeLeaseResponse)(nil),       // 11: fracgpu.v1.ResizeLeaseResponse
+	(*PauseLeaseRequest)(nil),         // 12: fracgpu.v1.PauseLeaseRequest
+	(*PauseLeaseResponse)(nil),        // 13: fracgpu.v1.PauseLeaseResponse
+	(*UnpauseLeaseRequest)(nil),       // 14: fracgpu.v1.UnpauseLeaseRequest
+	(*UnpauseLeaseResponse)(nil),      // 15: fracgpu.v1.UnpauseLeaseResponse
+	(*MakeRoomRequest)(nil),           // 16: fracgpu.v1.MakeRoomRequest
+	(*MakeRoomResponse)(nil),          // 17: fracgpu.v1.MakeRoomResponse
+	(*Move)(nil),                      // 18: fracgpu.v1.Move
+	(*LabelLeaseRequest)(nil),         // 19: fracgpu.v1.LabelLeaseRequest
+	(*LabelLeaseResponse)(nil),        // 20: fracgpu.v1.LabelLeaseResponse
+	(*Container)(nil),                 // 21: fracgpu.v1.Container
+	(*ReleaseLeaseRequest)(nil),       // 22: fracgpu.v1.ReleaseLeaseRequest
+	(*ReleaseLeaseResponse)(nil),      // 23: fracgpu.v1.ReleaseLeaseResponse
+	(*GetStatusRequest)(nil),          // 24: fracgpu.v1.GetStatusRequest
+	(*GetStatusResponse)(nil),         // 25: fracgpu.v1.GetStatusResponse
+	(*ListRoomRequest)(nil),           // 26: fracgpu.v1.ListRoomRequest
+	(*ListRoomResponse)(nil),          // 27: fracgpu.v1.ListRoomResponse
+	(*Room)(nil),                      // 28: fracgpu.v1.Room
+	(*ProfileRoom)(nil),               // 29: fracgpu.v1.ProfileRoom
+	(*SoftRoom)(nil),                  // 30: fracgpu.v1.SoftRoom
+	(*ReportUnmetOffersRequest)(nil),  // 31: fracgpu.v1.ReportUnmetOffersRequest
+	(*ReportUnmetOffersResponse)(nil), // 32: fracgpu.v1.ReportUnmetOffersResponse
+	(*DrainGpuRequest)(nil),           // 33: fracgpu.v1.DrainGpuRequest
+	(*DrainGpuResponse)(nil),          // 34: fracgpu.v1.DrainGpuResponse
+	(*ResumeGpuRequest)(nil),          // 35: fracgpu.v1.ResumeGpuRequest
+	(*ResumeGpuResponse)(nil),         // 36: fracgpu.v1.ResumeGpuResponse
+	(*ResetGpuRequest)(nil),           // 37: fracgpu.v1.ResetGpuRequest
+	(*ResetGpuResponse)(nil),          // 38: fracgpu.v1.ResetGpuResponse
+	(*InstallDriverRequest)(nil),      // 39: fracgpu.v1.InstallDriverRequest
+	(*InstallDriverResponse)(nil),     // 40: fracgpu.v1.InstallDriverResponse
+	(*Driver)(nil),                    // 41: fracgpu.v1.Driver
+	(*ListHistoryRequest)(nil),        // 42: fracgpu.v1.ListHistoryRequest
+	(*ListHistoryResponse)(nil),       // 43: fracgpu.v1.ListHistoryResponse
+	(*GetUsageRequest)(nil),           // 44: fracgpu.v1.GetUsageRequest
+	(*GetUsageResponse)(nil),          // 45: fracgpu.v1.GetUsageResponse
+	(*UsageRow)(nil),                  // 46: fracgpu.v1.UsageRow
+	(*GetQuotaRequest)(nil),           // 47: fracgpu.v1.GetQuotaRequest
+	(*GetQuotaResponse)(nil),          // 48: fracgpu.v1.GetQuotaResponse
+	(*Quota)(nil),                     // 49: fracgpu.v1.Quota
+	(*Budget)(nil),                    // 50: fracgpu.v1.Budget
+	(*Advice)(nil),                    // 51: fracgpu.v1.Advice
+	(*WatchEventsRequest)(nil),        // 52: fracgpu.v1.WatchEventsRequest
+	(*WatchEventsResponse)(nil),       // 53: fracgpu.v1.WatchEventsResponse
+	(*Lease)(nil),                     // 54: fracgpu.v1.Lease
+	(*Device)(nil),                    // 55: fracgpu.v1.Device
+	(*Process)(nil),                   // 56: fracgpu.v1.Process
+	(*Gpu)(nil),                       // 57: fracgpu.v1.Gpu
+	(*Profile)(nil),                   // 58: fracgpu.v1.Profile
+	(*Instance)(nil),                  // 59: fracgpu.v1.Instance
+	(*Warning)(nil),                   // 60: fracgpu.v1.Warning
+	(*Event)(nil),                     // 61: fracgpu.v1.Event
+	nil,                               // 62: fracgpu.v1.Lease.EnvEntry
+	(*durationpb.Duration)(nil),       // 63: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),     // 64: google.protobuf.Timestamp
 }
 var file_fracgpu_v1_fracgpu_proto_depIdxs = []int32{
-	56, // 0: fracgpu.v1.CreateLeaseRequest.ttl:type_name -> google.protobuf.Duration
-	56, // 1: fracgpu.v1.CreateLeaseRequest.wait_timeout:type_name -> google.protobuf.Duration
-	56, // 2: fracgpu.v1.CreateLeaseRequest.idle:type_name -> google.protobuf.Duration
-	57, // 3: fracgpu.v1.CreateLeaseRequest.starts_at:type_name -> google.protobuf.Timestamp
-	47, // 4: fracgpu.v1.CreateLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	47, // 5: fracgpu.v1.CreateLeaseResponse.leases:type_name -> fracgpu.v1.Lease
-	47, // 6: fracgpu.v1.AttachLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	47, // 7: fracgpu.v1.GetLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	47, // 8: fracgpu.v1.ListLeasesResponse.leases:type_name -> fracgpu.v1.Lease
-	47, // 9: fracgpu.v1.ListLeasesResponse.queue:type_name -> fracgpu.v1.Lease
-	56, // 10: fracgpu.v1.RenewLeaseRequest.ttl:type_name -> google.protobuf.Duration
-	47, // 11: fracgpu.v1.RenewLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	47, // 12: fracgpu.v1.ResizeLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	47, // 13: fracgpu.v1.PauseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	47, // 14: fracgpu.v1.UnpauseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	63, // 0: fracgpu.v1.CreateLeaseRequest.ttl:type_name -> google.protobuf.Duration
+	63, // 1: fracgpu.v1.CreateLeaseRequest.wait_timeout:type_name -> google.protobuf.Duration
+	63, // 2: fracgpu.v1.CreateLeaseRequest.idle:type_name -> google.protobuf.Duration
+	64, // 3: fracgpu.v1.CreateLeaseRequest.starts_at:type_name -> google.protobuf.Timestamp
+	54, // 4: fracgpu.v1.CreateLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	54, // 5: fracgpu.v1.CreateLeaseResponse.leases:type_name -> fracgpu.v1.Lease
+	54, // 6: fracgpu.v1.AttachLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	54, // 7: fracgpu.v1.GetLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	54, // 8: fracgpu.v1.ListLeasesResponse.leases:type_name -> fracgpu.v1.Lease
+	54, // 9: fracgpu.v1.ListLeasesResponse.queue:type_name -> fracgpu.v1.Lease
+	63, // 10: fracgpu.v1.RenewLeaseRequest.ttl:type_name -> google.protobuf.Duration
+	54, // 11: fracgpu.v1.RenewLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	54, // 12: fracgpu.v1.ResizeLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	54, // 13: fracgpu.v1.PauseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	54, // 14: fracgpu.v1.UnpauseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
 	0,  // 15: fracgpu.v1.MakeRoomRequest.lease:type_name -> fracgpu.v1.CreateLeaseRequest
 	18, // 16: fracgpu.v1.MakeRoomResponse.moves:type_name -> fracgpu.v1.Move
-	47, // 17: fracgpu.v1.MakeRoomResponse.in_the_way:type_name -> fracgpu.v1.Lease
-	47, // 18: fracgpu.v1.Move.lease:type_name -> fracgpu.v1.Lease
+	54, // 17: fracgpu.v1.MakeRoomResponse.in_the_way:type_name -> fracgpu.v1.Lease
+	54, // 18: fracgpu.v1.Move.lease:type_name -> fracgpu.v1.Lease
 	21, // 19: fracgpu.v1.LabelLeaseRequest.container:type_name -> fracgpu.v1.Container
-	47, // 20: fracgpu.v1.LabelLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	47, // 21: fracgpu.v1.ReleaseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	50, // 22: fracgpu.v1.GetStatusResponse.gpus:type_name -> fracgpu.v1.Gpu
-	53, // 23: fracgpu.v1.GetStatusResponse.warnings:type_name -> fracgpu.v1.Warning
-	34, // 24: fracgpu.v1.GetStatusResponse.driver:type_name -> fracgpu.v1.Driver
-	53, // 25: fracgpu.v1.GetStatusResponse.advice:type_name -> fracgpu.v1.Warning
-	50, // 26: fracgpu.v1.DrainGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
-	50, // 27: fracgpu.v1.ResumeGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
-	50, // 28: fracgpu.v1.ResetGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
-	57, // 29: fracgpu.v1.Driver.retry_at:type_name -> google.protobuf.Timestamp
-	57, // 30: fracgpu.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
-	54, // 31: fracgpu.v1.ListHistoryResponse.events:type_name -> fracgpu.v1.Event
-	57, // 32: fracgpu.v1.GetUsageRequest.since:type_name -> google.protobuf.Timestamp
-	57, // 33: fracgpu.v1.GetUsageRequest.until:type_name -> google.protobuf.Timestamp
-	57, // 34: fracgpu.v1.GetUsageResponse.since:type_name -> google.protobuf.Timestamp
-	57, // 35: fracgpu.v1.GetUsageResponse.until:type_name -> google.protobuf.Timestamp
-	39, // 36: fracgpu.v1.GetUsageResponse.rows:type_name -> fracgpu.v1.UsageRow
-	44, // 37: fracgpu.v1.GetUsageResponse.advice:type_name -> fracgpu.v1.Advice
-	42, // 38: fracgpu.v1.GetQuotaResponse.quotas:type_name -> fracgpu.v1.Quota
-	43, // 39: fracgpu.v1.Quota.budgets:type_name -> fracgpu.v1.Budget
-	57, // 40: fracgpu.v1.Budget.renews_at:type_name -> google.protobuf.Timestamp
-	54, // 41: fracgpu.v1.WatchEventsResponse.event:type_name -> fracgpu.v1.Event
-	57, // 42: fracgpu.v1.Lease.created_at:type_name -> google.protobuf.Timestamp
-	57, // 43: fracgpu.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
-	48, // 44: fracgpu.v1.Lease.devices:type_name -> fracgpu.v1.Device
-	55, // 45: fracgpu.v1.Lease.env:type_name -> fracgpu.v1.Lease.EnvEntry
-	49, // 46: fracgpu.v1.Lease.processes:type_name -> fracgpu.v1.Process
-	56, // 47: fracgpu.v1.Lease.idle:type_name -> google.protobuf.Duration
-	21, // 48: fracgpu.v1.Lease.container:type_name -> fracgpu.v1.Container
-	57, // 49: fracgpu.v1.Lease.starts_at:type_name -> google.protobuf.Timestamp
-	57, // 50: fracgpu.v1.Lease.yields_at:type_name -> google.protobuf.Timestamp
-	51, // 51: fracgpu.v1.Gpu.profiles:type_name -> fracgpu.v1.Profile
-	52, // 52: fracgpu.v1.Gpu.instances:type_name -> fracgpu.v1.Instance
-	49, // 53: fracgpu.v1.Gpu.unleased_processes:type_name -> fracgpu.v1.Process
-	57, // 54: fracgpu.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 55: fracgpu.v1.LeaseService.CreateLease:input_type -> fracgpu.v1.CreateLeaseRequest
-	2,  // 56: fracgpu.v1.LeaseService.AttachLease:input_type -> fracgpu.v1.AttachLeaseRequest
-	4,  // 57: fracgpu.v1.LeaseService.GetLease:input_type -> fracgpu.v1.GetLeaseRequest
-	6,  // 58: fracgpu.v1.LeaseService.ListLeases:input_type -> fracgpu.v1.ListLeasesRequest
-	8,  // 59: fracgpu.v1.LeaseService.RenewLease:input_type -> fracgpu.v1.RenewLeaseRequest
-	10, // 60: fracgpu.v1.LeaseService.ResizeLease:input_type -> fracgpu.v1.ResizeLeaseRequest
-	12, // 61: fracgpu.v1.LeaseService.PauseLease:input_type -> fracgpu.v1.PauseLeaseRequest
-	14, // 62: fracgpu.v1.LeaseService.UnpauseLease:input_type -> fracgpu.v1.UnpauseLeaseRequest
-	16, // 63: fracgpu.v1.LeaseService.MakeRoom:input_type -> fracgpu.v1.MakeRoomRequest
-	19, // 64: fracgpu.v1.LeaseService.LabelLease:input_type -> fracgpu.v1.LabelLeaseRequest
-	22, // 65: fracgpu.v1.LeaseService.ReleaseLease:input_type -> fracgpu.v1.ReleaseLeaseRequest
-	24, // 66: fracgpu.v1.LeaseService.GetStatus:input_type -> fracgpu.v1.GetStatusRequest
-	35, // 67: fracgpu.v1.LeaseService.ListHistory:input_type -> fracgpu.v1.ListHistoryRequest
-	37, // 68: fracgpu.v1.LeaseService.GetUsage:input_type -> fracgpu.v1.GetUsageRequest
-	40, // 69: fracgpu.v1.LeaseService.GetQuota:input_type -> fracgpu.v1.GetQuotaRequest
-	26, // 70: fracgpu.v1.LeaseService.DrainGpu:input_type -> fracgpu.v1.DrainGpuRequest
-	28, // 71: fracgpu.v1.LeaseService.ResumeGpu:input_type -> fracgpu.v1.ResumeGpuRequest
-	30, // 72: fracgpu.v1.LeaseService.ResetGpu:input_type -> fracgpu.v1.ResetGpuRequest
-	32, // 73: fracgpu.v1.LeaseService.InstallDriver:input_type -> fracgpu.v1.InstallDriverRequest
-	45, // 74: fracgpu.v1.LeaseService.WatchEvents:input_type -> fracgpu.v1.WatchEventsRequest
-	1,  // 75: fracgpu.v1.LeaseService.CreateLease:output_type -> fracgpu.v1.CreateLeaseResponse
-	3,  // 76: fracgpu.v1.LeaseService.AttachLease:output_type -> fracgpu.v1.AttachLeaseResponse
-	5,  // 77: fracgpu.v1.LeaseService.GetLease:output_type -> fracgpu.v1.GetLeaseResponse
-	7,  // 78: fracgpu.v1.LeaseService.ListLeases:output_type -> fracgpu.v1.ListLeasesResponse
-	9,  // 79: fracgpu.v1.LeaseService.RenewLease:output_type -> fracgpu.v1.RenewLeaseResponse
-	11, // 80: fracgpu.v1.LeaseService.ResizeLease:output_type -> fracgpu.v1.ResizeLeaseResponse
-	13, // 81: fracgpu.v1.LeaseService.PauseLease:output_type -> fracgpu.v1.PauseLeaseResponse
-	15, // 82: fracgpu.v1.LeaseService.UnpauseLease:output_type -> fracgpu.v1.UnpauseLeaseResponse
-	17, // 83: fracgpu.v1.LeaseService.MakeRoom:output_type -> fracgpu.v1.MakeRoomResponse
-	20, // 84: fracgpu.v1.LeaseService.LabelLease:output_type -> fracgpu.v1.LabelLeaseResponse
-	23, // 85: fracgpu.v1.LeaseService.ReleaseLease:output_type -> fracgpu.v1.ReleaseLeaseResponse
-	25, // 86: fracgpu.v1.LeaseService.GetStatus:output_type -> fracgpu.v1.GetStatusResponse
-	36, // 87: fracgpu.v1.LeaseService.ListHistory:output_type -> fracgpu.v1.ListHistoryResponse
-	38, // 88: fracgpu.v1.LeaseService.GetUsage:output_type -> fracgpu.v1.GetUsageResponse
-	41, // 89: fracgpu.v1.LeaseService.GetQuota:output_type -> fracgpu.v1.GetQuotaResponse
-	27, // 90: fracgpu.v1.LeaseService.DrainGpu:output_type -> fracgpu.v1.DrainGpuResponse
-	29, // 91: fracgpu.v1.LeaseService.ResumeGpu:output_type -> fracgpu.v1.ResumeGpuResponse
-	31, // 92: fracgpu.v1.LeaseService.ResetGpu:output_type -> fracgpu.v1.ResetGpuResponse
-	33, // 93: fracgpu.v1.LeaseService.InstallDriver:output_type -> fracgpu.v1.InstallDriverResponse
-	46, // 94: fracgpu.v1.LeaseService.WatchEvents:output_type -> fracgpu.v1.WatchEventsResponse
-	75, // [75:95] is the sub-list for method output_type
-	55, // [55:75] is the sub-list for method input_type
-	55, // [55:55] is the sub-list for extension type_name
-	55, // [55:55] is the sub-list for extension extendee
-	0,  // [0:55] is the sub-list for field type_name
+	54, // 20: fracgpu.v1.LabelLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	54, // 21: fracgpu.v1.ReleaseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
+	57, // 22: fracgpu.v1.GetStatusResponse.gpus:type_name -> fracgpu.v1.Gpu
+	60, // 23: fracgpu.v1.GetStatusResponse.warnings:type_name -> fracgpu.v1.Warning
+	41, // 24: fracgpu.v1.GetStatusResponse.driver:type_name -> fracgpu.v1.Driver
+	60, // 25: fracgpu.v1.GetStatusResponse.advice:type_name -> fracgpu.v1.Warning
+	28, // 26: fracgpu.v1.ListRoomResponse.rooms:type_name -> fracgpu.v1.Room
+	57, // 27: fracgpu.v1.Room.gpu:type_name -> fracgpu.v1.Gpu
+	29, // 28: fracgpu.v1.Room.profiles:type_name -> fracgpu.v1.ProfileRoom
+	30, // 29: fracgpu.v1.Room.soft:type_name -> fracgpu.v1.SoftRoom
+	57, // 30: fracgpu.v1.DrainGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	57, // 31: fracgpu.v1.ResumeGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	57, // 32: fracgpu.v1.ResetGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	64, // 33: fracgpu.v1.Driver.retry_at:type_name -> google.protobuf.Timestamp
+	64, // 34: fracgpu.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
+	61, // 35: fracgpu.v1.ListHistoryResponse.events:type_name -> fracgpu.v1.Event
+	64, // 36: fracgpu.v1.GetUsageRequest.since:type_name -> google.protobuf.Timestamp
+	64, // 37: fracgpu.v1.GetUsageRequest.until:type_name -> google.protobuf.Timestamp
+	64, // 38: fracgpu.v1.GetUsageResponse.since:type_name -> google.protobuf.Timestamp
+	64, // 39: fracgpu.v1.GetUsageResponse.until:type_name -> google.protobuf.Timestamp
+	46, // 40: fracgpu.v1.GetUsageResponse.rows:type_name -> fracgpu.v1.UsageRow
+	51, // 41: fracgpu.v1.GetUsageResponse.advice:type_name -> fracgpu.v1.Advice
+	49, // 42: fracgpu.v1.GetQuotaResponse.quotas:type_name -> fracgpu.v1.Quota
+	50, // 43: fracgpu.v1.Quota.budgets:type_name -> fracgpu.v1.Budget
+	64, // 44: fracgpu.v1.Budget.renews_at:type_name -> google.protobuf.Timestamp
+	61, // 45: fracgpu.v1.WatchEventsResponse.event:type_name -> fracgpu.v1.Event
+	64, // 46: fracgpu.v1.Lease.created_at:type_name -> google.protobuf.Timestamp
+	64, // 47: fracgpu.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
+	55, // 48: fracgpu.v1.Lease.devices:type_name -> fracgpu.v1.Device
+	62, // 49: fracgpu.v1.Lease.env:type_name -> fracgpu.v1.Lease.EnvEntry
+	56, // 50: fracgpu.v1.Lease.processes:type_name -> fracgpu.v1.Process
+	63, // 51: fracgpu.v1.Lease.idle:type_name -> google.protobuf.Duration
+	21, // 52: fracgpu.v1.Lease.container:type_name -> fracgpu.v1.Container
+	64, // 53: fracgpu.v1.Lease.starts_at:type_name -> google.protobuf.Timestamp
+	64, // 54: fracgpu.v1.Lease.yields_at:type_name -> google.protobuf.Timestamp
+	58, // 55: fracgpu.v1.Gpu.profiles:type_name -> fracgpu.v1.Profile
+	59, // 56: fracgpu.v1.Gpu.instances:type_name -> fracgpu.v1.Instance
+	56, // 57: fracgpu.v1.Gpu.unleased_processes:type_name -> fracgpu.v1.Process
+	64, // 58: fracgpu.v1.Event.time:type_name -> google.protobuf.Timestamp
+	0,  // 59: fracgpu.v1.LeaseService.CreateLease:input_type -> fracgpu.v1.CreateLeaseRequest
+	2,  // 60: fracgpu.v1.LeaseService.AttachLease:input_type -> fracgpu.v1.AttachLeaseRequest
+	4,  // 61: fracgpu.v1.LeaseService.GetLease:input_type -> fracgpu.v1.GetLeaseRequest
+	6,  // 62: fracgpu.v1.LeaseService.ListLeases:input_type -> fracgpu.v1.ListLeasesRequest
+	8,  // 63: fracgpu.v1.LeaseService.RenewLease:input_type -> fracgpu.v1.RenewLeaseRequest
+	10, // 64: fracgpu.v1.LeaseService.ResizeLease:input_type -> fracgpu.v1.ResizeLeaseRequest
+	12, // 65: fracgpu.v1.LeaseService.PauseLease:input_type -> fracgpu.v1.PauseLeaseRequest
+	14, // 66: fracgpu.v1.LeaseService.UnpauseLease:input_type -> fracgpu.v1.UnpauseLeaseRequest
+	16, // 67: fracgpu.v1.LeaseService.MakeRoom:input_type -> fracgpu.v1.MakeRoomRequest
+	19, // 68: fracgpu.v1.LeaseService.LabelLease:input_type -> fracgpu.v1.LabelLeaseRequest
+	22, // 69: fracgpu.v1.LeaseService.ReleaseLease:input_type -> fracgpu.v1.ReleaseLeaseRequest
+	24, // 70: fracgpu.v1.LeaseService.GetStatus:input_type -> fracgpu.v1.GetStatusRequest
+	26, // 71: fracgpu.v1.LeaseService.ListRoom:input_type -> fracgpu.v1.ListRoomRequest
+	31, // 72: fracgpu.v1.LeaseService.ReportUnmetOffers:input_type -> fracgpu.v1.ReportUnmetOffersRequest
+	42, // 73: fracgpu.v1.LeaseService.ListHistory:input_type -> fracgpu.v1.ListHistoryRequest
+	44, // 74: fracgpu.v1.LeaseService.GetUsage:input_type -> fracgpu.v1.GetUsageRequest
+	47, // 75: fracgpu.v1.LeaseService.GetQuota:input_type -> fracgpu.v1.GetQuotaRequest
+	33, // 76: fracgpu.v1.LeaseService.DrainGpu:input_type -> fracgpu.v1.DrainGpuRequest
+	35, // 77: fracgpu.v1.LeaseService.ResumeGpu:input_type -> fracgpu.v1.ResumeGpuRequest
+	37, // 78: fracgpu.v1.LeaseService.ResetGpu:input_type -> fracgpu.v1.ResetGpuRequest
+	39, // 79: fracgpu.v1.LeaseService.InstallDriver:input_type -> fracgpu.v1.InstallDriverRequest
+	52, // 80: fracgpu.v1.LeaseService.WatchEvents:input_type -> fracgpu.v1.WatchEventsRequest
+	1,  // 81: fracgpu.v1.LeaseService.CreateLease:output_type -> fracgpu.v1.CreateLeaseResponse
+	3,  // 82: fracgpu.v1.LeaseService.AttachLease:output_type -> fracgpu.v1.AttachLeaseResponse
+	5,  // 83: fracgpu.v1.LeaseService.GetLease:output_type -> fracgpu.v1.GetLeaseResponse
+	7,  // 84: fracgpu.v1.LeaseService.ListLeases:output_type -> fracgpu.v1.ListLeasesResponse
+	9,  // 85: fracgpu.v1.LeaseService.RenewLease:output_type -> fracgpu.v1.RenewLeaseResponse
+	11, // 86: fracgpu.v1.LeaseService.ResizeLease:output_type -> fracgpu.v1.ResizeLeaseResponse
+	13, // 87: fracgpu.v1.LeaseService.PauseLease:output_type -> fracgpu.v1.PauseLeaseResponse
+	15, // 88: fracgpu.v1.LeaseService.UnpauseLease:output_type -> fracgpu.v1.UnpauseLeaseResponse
+	17, // 89: fracgpu.v1.LeaseService.MakeRoom:output_type -> fracgpu.v1.MakeRoomResponse
+	20, // 90: fracgpu.v1.LeaseService.LabelLease:output_type -> fracgpu.v1.LabelLeaseResponse
+	23, // 91: fracgpu.v1.LeaseService.ReleaseLease:output_type -> fracgpu.v1.ReleaseLeaseResponse
+	25, // 92: fracgpu.v1.LeaseService.GetStatus:output_type -> fracgpu.v1.GetStatusResponse
+	27, // 93: fracgpu.v1.LeaseService.ListRoom:output_type -> fracgpu.v1.ListRoomResponse
+	32, // 94: fracgpu.v1.LeaseService.ReportUnmetOffers:output_type -> fracgpu.v1.ReportUnmetOffersResponse
+	43, // 95: fracgpu.v1.LeaseService.ListHistory:output_type -> fracgpu.v1.ListHistoryResponse
+	45, // 96: fracgpu.v1.LeaseService.GetUsage:output_type -> fracgpu.v1.GetUsageResponse
+	48, // 97: fracgpu.v1.LeaseService.GetQuota:output_type -> fracgpu.v1.GetQuotaResponse
+	34, // 98: fracgpu.v1.LeaseService.DrainGpu:output_type -> fracgpu.v1.DrainGpuResponse
+	36, // 99: fracgpu.v1.LeaseService.ResumeGpu:output_type -> fracgpu.v1.ResumeGpuResponse
+	38, // 100: fracgpu.v1.LeaseService.ResetGpu:output_type -> fracgpu.v1.ResetGpuResponse
+	40, // 101: fracgpu.v1.LeaseService.InstallDriver:output_type -> fracgpu.v1.InstallDriverResponse
+	53, // 102: fracgpu.v1.LeaseService.WatchEvents:output_type -> fracgpu.v1.WatchEventsResponse
+	81, // [81:103] is the sub-list for method output_type
+	59, // [59:81] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_fracgpu_v1_fracgpu_proto_init() }
@@ -4634,21 +5138,22 @@ func file_fracgpu_v1_fracgpu_proto_init() {
 	if File_fracgpu_v1_fracgpu_proto != nil {
 		return
 	}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[0].OneofWrappers = []any{}
 	file_fracgpu_v1_fracgpu_proto_msgTypes[4].OneofWrappers = []any{
 		(*GetLeaseRequest_Id)(nil),
 		(*GetLeaseRequest_RequestId)(nil),
 	}
-	file_fracgpu_v1_fracgpu_proto_msgTypes[42].OneofWrappers = []any{}
-	file_fracgpu_v1_fracgpu_proto_msgTypes[48].OneofWrappers = []any{}
-	file_fracgpu_v1_fracgpu_proto_msgTypes[50].OneofWrappers = []any{}
-	file_fracgpu_v1_fracgpu_proto_msgTypes[54].OneofWrappers = []any{}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[49].OneofWrappers = []any{}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[55].OneofWrappers = []any{}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[57].OneofWrappers = []any{}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[61].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fracgpu_v1_fracgpu_proto_rawDesc), len(file_fracgpu_v1_fracgpu_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   56,
+			NumMessages:   63,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,26 +25,28 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	LeaseService_CreateLease_FullMethodName   = "/fracgpu.v1.LeaseService/CreateLease"
-	LeaseService_AttachLease_FullMethodName   = "/fracgpu.v1.LeaseService/AttachLease"
-	LeaseService_GetLease_FullMethodName      = "/fracgpu.v1.LeaseService/GetLease"
-	LeaseService_ListLeases_FullMethodName    = "/fracgpu.v1.LeaseService/ListLeases"
-	LeaseService_RenewLease_FullMethodName    = "/fracgpu.v1.LeaseService/RenewLease"
-	LeaseService_ResizeLease_FullMethodName   = "/fracgpu.v1.LeaseService/ResizeLease"
-	LeaseService_PauseLease_FullMethodName    = "/fracgpu.v1.LeaseService/PauseLease"
-	LeaseService_UnpauseLease_FullMethodName  = "/fracgpu.v1.LeaseService/UnpauseLease"
-	LeaseService_MakeRoom_FullMethodName      = "/fracgpu.v1.LeaseService/MakeRoom"
-	LeaseService_LabelLease_FullMethodName    = "/fracgpu.v1.LeaseService/LabelLease"
-	LeaseService_ReleaseLease_FullMethodName  = "/fracgpu.v1.LeaseService/ReleaseLease"
-	LeaseService_GetStatus_FullMethodName     = "/fracgpu.v1.LeaseService/GetStatus"
-	LeaseService_ListHistory_FullMethodName   = "/fracgpu.v1.LeaseService/ListHistory"
-	LeaseService_GetUsage_FullMethodName      = "/fracgpu.v1.LeaseService/GetUsage"
-	LeaseService_GetQuota_FullMethodName      = "/fracgpu.v1.LeaseService/GetQuota"
-	LeaseService_DrainGpu_FullMethodName      = "/fracgpu.v1.LeaseService/DrainGpu"
-	LeaseService_ResumeGpu_FullMethodName     = "/fracgpu.v1.LeaseService/ResumeGpu"
-	LeaseService_ResetGpu_FullMethodName      = "/fracgpu.v1.LeaseService/ResetGpu"
-	LeaseService_InstallDriver_FullMethodName = "/fracgpu.v1.LeaseService/InstallDriver"
-	LeaseService_WatchEvents_FullMethodName   = "/fracgpu.v1.LeaseService/WatchEvents"
+	LeaseService_CreateLease_FullMethodName       = "/fracgpu.v1.LeaseService/CreateLease"
+	LeaseService_AttachLease_FullMethodName       = "/fracgpu.v1.LeaseService/AttachLease"
+	LeaseService_GetLease_FullMethodName          = "/fracgpu.v1.LeaseService/GetLease"
+	LeaseService_ListLeases_FullMethodName        = "/fracgpu.v1.LeaseService/ListLeases"
+	LeaseService_RenewLease_FullMethodName        = "/fracgpu.v1.LeaseService/RenewLease"
+	LeaseService_ResizeLease_FullMethodName       = "/fracgpu.v1.LeaseService/ResizeLease"
+	LeaseService_PauseLease_FullMethodName        = "/fracgpu.v1.LeaseService/PauseLease"
+	LeaseService_UnpauseLease_FullMethodName      = "/fracgpu.v1.LeaseService/UnpauseLease"
+	LeaseService_MakeRoom_FullMethodName          = "/fracgpu.v1.LeaseService/MakeRoom"
+	LeaseService_LabelLease_FullMethodName        = "/fracgpu.v1.LeaseService/LabelLease"
+	LeaseService_ReleaseLease_FullMethodName      = "/fracgpu.v1.LeaseService/ReleaseLease"
+	LeaseService_GetStatus_FullMethodName         = "/fracgpu.v1.LeaseService/GetStatus"
+	LeaseService_ListRoom_FullMethodName          = "/fracgpu.v1.LeaseService/ListRoom"
+	LeaseService_ReportUnmetOffers_FullMethodName = "/fracgpu.v1.LeaseService/ReportUnmetOffers"
+	LeaseService_ListHistory_FullMethodName       = "/fracgpu.v1.LeaseService/ListHistory"
+	LeaseService_GetUsage_FullMethodName          = "/fracgpu.v1.LeaseService/GetUsage"
+	LeaseService_GetQuota_FullMethodName          = "/fracgpu.v1.LeaseService/GetQuota"
+	LeaseService_DrainGpu_FullMethodName          = "/fracgpu.v1.LeaseService/DrainGpu"
+	LeaseService_ResumeGpu_FullMethodName         = "/fracgpu.v1.LeaseService/ResumeGpu"
+	LeaseService_ResetGpu_FullMethodName          = "/fracgpu.v1.LeaseService/ResetGpu"
+	LeaseService_InstallDriver_FullMethodName     = "/fracgpu.v1.LeaseService/InstallDriver"
+	LeaseService_WatchEvents_FullMethodName       = "/fracgpu.v1.LeaseService/WatchEvents"
 )
 
 // LeaseServiceClient is the client API for LeaseService service.
@@ -78,6 +80,11 @@ type LeaseServiceClient interface {
 	ReleaseLease(ctx context.Context, in *ReleaseLeaseRequest, opts ...grpc.CallOption) (*ReleaseLeaseResponse, error)
 	// GetStatus describes the host.
 	GetStatus(ctx context.Context, in *GetStatusRequest, opts ...grpc.CallOption) (*GetStatusResponse, error)
+	// ListRoom says of each card exactly which shares could be leased now. It is for schedulers that choose the place themselves.
+	ListRoom(ctx context.Context, in *ListRoomRequest, opts ...grpc.CallOption) (*ListRoomResponse, error)
+	// ReportUnmetOffers makes warnings of what a cluster should be offered and is not. It is for admins.
+	// They replace the last ones, and lapse after half a minute.
+	ReportUnmetOffers(ctx context.Context, in *ReportUnmetOffersRequest, opts ...grpc.CallOption) (*ReportUnmetOffersResponse, error)
 	// ListHistory returns past grants, refusals, ends and admin actions, oldest first.
 	ListHistory(ctx context.Context, in *ListHistoryRequest, opts ...grpc.CallOption) (*ListHistoryResponse, error)
 	// GetUsage adds up what was held in a period, live leases included.
@@ -226,6 +233,26 @@ func (c *leaseServiceClient) GetStatus(ctx context.Context, in *GetStatusRequest
 	return out, nil
 }
 
+func (c *leaseServiceClient) ListRoom(ctx context.Context, in *ListRoomRequest, opts ...grpc.CallOption) (*ListRoomResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListRoomResponse)
+	err := c.cc.Invoke(ctx, LeaseService_ListRoom_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *leaseServiceClient) ReportUnmetOffers(ctx context.Context, in *ReportUnmetOffersRequest, opts ...grpc.CallOption) (*ReportUnmetOffersResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReportUnmetOffersResponse)
+	err := c.cc.Invoke(ctx, LeaseService_ReportUnmetOffers_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *leaseServiceClient) ListHistory(ctx context.Context, in *ListHistoryRequest, opts ...grpc.CallOption) (*ListHistoryResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListHistoryResponse)
@@ -346,6 +373,11 @@ type LeaseServiceServer interface {
 	ReleaseLease(context.Context, *ReleaseLeaseRequest) (*ReleaseLeaseResponse, error)
 	// GetStatus describes the host.
 	GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error)
+	// ListRoom says of each card exactly which shares could be leased now. It is for schedulers that choose the place themselves.
+	ListRoom(context.Context, *ListRoomRequest) (*ListRoomResponse, error)
+	// ReportUnmetOffers makes warnings of what a cluster should be offered and is not. It is for admins.
+	// They replace the last ones, and lapse after half a minute.
+	ReportUnmetOffers(context.Context, *ReportUnmetOffersRequest) (*ReportUnmetOffersResponse, error)
 	// ListHistory returns past grants, refusals, ends and admin actions, oldest first.
 	ListHistory(context.Context, *ListHistoryRequest) (*ListHistoryResponse, error)
 	// GetUsage adds up what was held in a period, live leases included.
@@ -409,6 +441,12 @@ func (UnimplementedLeaseServiceServer) ReleaseLease(context.Context, *ReleaseLea
 }
 func (UnimplementedLeaseServiceServer) GetStatus(context.Context, *GetStatusRequest) (*GetStatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetStatus not implemented")
+}
+func (UnimplementedLeaseServiceServer) ListRoom(context.Context, *ListRoomRequest) (*ListRoomResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListRoom not implemented")
+}
+func (UnimplementedLeaseServiceServer) ReportUnmetOffers(context.Context, *ReportUnmetOffersRequest) (*ReportUnmetOffersResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReportUnmetOffers not implemented")
 }
 func (UnimplementedLeaseServiceServer) ListHistory(context.Context, *ListHistoryRequest) (*ListHistoryResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListHistory not implemented")
@@ -671,6 +709,42 @@ func _LeaseService_GetStatus_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _LeaseService_ListRoom_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListRoomRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).ListRoom(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_ListRoom_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).ListRoom(ctx, req.(*ListRoomRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LeaseService_ReportUnmetOffers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReportUnmetOffersRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LeaseServiceServer).ReportUnmetOffers(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LeaseService_ReportUnmetOffers_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LeaseServiceServer).ReportUnmetOffers(ctx, req.(*ReportUnmetOffersRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _LeaseService_ListHistory_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListHistoryRequest)
 	if err := dec(in); err != nil {
@@ -862,6 +936,14 @@ var LeaseService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetStatus",
 			Handler:    _LeaseService_GetStatus_Handler,
+		},
+		{
+			MethodName: "ListRoom",
+			Handler:    _LeaseService_ListRoom_Handler,
+		},
+		{
+			MethodName: "ReportUnmetOffers",
+			Handler:    _LeaseService_ReportUnmetOffers_Handler,
 		},
 		{
 			MethodName: "ListHistory",

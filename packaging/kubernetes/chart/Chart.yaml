@@ -1,4 +1,4 @@
 apiVersion: v2
 name: fracgpu-kube
 description: Offers fracgpu's GPU shares to Kubernetes
-version: 0.1.0
+version: 0.2.0

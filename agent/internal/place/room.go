@@ -1,0 +1,94 @@
+package place
+
+import (
+	"slices"
+
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/internal/gpu"
+	"github.com/fracgpu/fracgpu/internal/packing"
+	"github.com/fracgpu/fracgpu/internal/share"
+)
+
+// Room is the ways in which a card can be divided, and which of them are free. Taking one may rule others out.
+type Room struct {
+	WholeFree bool
+	Profiles  []ProfileRoom
+	Taken     []packing.Mask
+	Soft      *SoftRoom // nil if the card gives no soft shares
+}
+
+// ProfileRoom is where an instance of a profile could be had.
+type ProfileRoom struct {
+	gpu.Profile
+	FreeStarts []int
+}
+
+// SoftRoom is the memory that the soft shares of a card divide.
+type SoftRoom struct {
+	Isolation             record.Isolation
+	CapacityMiB, FreeMiB  int
+	OverheadMiB           int
+	MaxShareMiB           int
+	MaxShares, FreeShares int
+}
+
+// RoomFor returns what the owner could lease on the card, with soft shares of the given kind.
+func (c *Card) RoomFor(owner int, soft record.Isolation) Room {
+	r := Request{Spec: record.Spec{Isolation: record.Any, Count: 1}, Replicas: 1, Owner: owner, FailuresSince: NoFailures}
+	room := Room{Taken: slices.DeleteFunc(c.takenSlices(r), func(span packing.Mask) bool { return span == 0 })}
+	r.Share = share.Share{Cards: 1}
+	room.WholeFree, _ = c.Offers(record.Whole, r)
+	if c.Forbids(record.MIG) == nil {
+		for _, profile := range c.State.Profiles {
+			room.Profiles = append(room.Profiles, c.profileRoom(profile, r))
+		}
+	}
+	if soft != "" {
+		room.Soft = c.softRoom(soft, r)
+	}
+	return room
+}
+
+func (c *Card) profileRoom(profile gpu.Profile, r Request) ProfileRoom {
+	room := ProfileRoom{Profile: profile}
+	r.Share = share.Share{Profile: profile.Name}
+	for _, start := range profile.Starts {
+		r.Start = record.Start{IsSet: true, Slice: start}
+		if offered, _ := c.Offers(record.MIG, r); offered {
+			room.FreeStarts = append(room.FreeStarts, start)
+		}
+	}
+	return room
+}
+
+// SoftIsolation returns the kind of soft share that the card has, or else the best that it could give. It is "" if there is none.
+func (c *Card) SoftIsolation() record.Isolation {
+	switch {
+	case c.isAllocated(0) && c.Allocations[0].Isolation.IsSoft():
+		return c.Allocations[0].Isolation
+	case c.Forbids(record.MPS) == nil && c.LacksMPS() == nil:
+		return record.MPS
+	case c.Forbids(record.Timeslice) == nil:
+		return record.Timeslice
+	}
+	return ""
+}
+
+func (c *Card) softRoom(isolation record.Isolation, r Request) *SoftRoom {
+	p := c.timeslicePool()
+	maxShares := c.Config.Timeslice.Replicas
+	if isolation == record.MPS {
+		p = c.mpsPoolOfCard()
+		maxShares = c.Config.MPS.MaxClients
+	}
+	room := &SoftRoom{
+		Isolation: isolation, CapacityMiB: p.capacityMiB, OverheadMiB: p.overheadMiB,
+		MaxShareMiB: min(c.maxSoftMiB(), p.capacityMiB-p.overheadMiB), MaxShares: maxShares,
+	}
+	r.Share = share.Share{MemoryMiB: 1}
+	if offered, _ := c.Offers(isolation, r); offered {
+		room.FreeMiB = max(c.free(p), 0)
+		room.FreeShares = maxShares - c.countIn(0)
+	}
+	return room
+}
