@@ -148,9 +148,9 @@ func TestKubeSchedulerGivesSharesByMemory(t *testing.T) {
 	}
 	// The L4 holds two of these with their overhead, and three without.
 	for _, name := range []string{"one", "two", "three"} {
-		c.plane.create(podClaiming(name, "soft.fracgpu.io", "7200Mi"))
+		c.plane.create(podClaiming(name, "soft.fracgpu.io", "7400Mi"))
 		if name != "three" {
-			if got := c.start(name).GetDevices()[0]; got.GetIsolation() != "mps" || got.GetMemoryMib() != 7200 {
+			if got := c.start(name).GetDevices()[0]; got.GetIsolation() != "mps" || got.GetMemoryMib() != 7400 {
 				t.Errorf("pod %s got %v", name, got)
 			}
 		}
