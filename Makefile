@@ -15,9 +15,11 @@ NFPM     := $(TOOLS)/nfpm-v2.48.0/nfpm
 GEN_GO   := $(TOOLS)/protoc-gen-go-v1.36.12/protoc-gen-go
 GEN_GRPC := $(TOOLS)/protoc-gen-go-grpc-v1.6.2/protoc-gen-go-grpc
 
+PYTHON := $(TOOLS)/python/bin/python
+
 PREFIX ?= /usr/local
 
-.PHONY: build demo install package hardware-check soak test-vm test-kube test-vm-kube test-slurm bench test lint generate check-generated fuzz clean
+.PHONY: build demo install package hardware-check soak test-vm test-kube test-vm-kube test-slurm test-frameworks bench test lint generate check-generated fuzz clean
 
 build:
 	CGO_ENABLED=1 $(GOBUILD) -o bin/ ./cmd/fracgpud ./cmd/fracgpu-check
@@ -32,7 +34,8 @@ install: build
 
 ARCHES ?= amd64 arm64
 package: build $(NFPM)
-	NFPM=$(NFPM) VERSION=$(VERSION) packaging/scripts/package.sh $(ARCHES)
+	scripts/python-tools.sh
+	PYTHON=$(PYTHON) NFPM=$(NFPM) VERSION=$(VERSION) packaging/scripts/package.sh $(ARCHES)
 
 hardware-check:
 	rm -rf dist/hardware-check
@@ -60,6 +63,13 @@ test-vm-kube:
 test-slurm:
 	CI=true go test -count=1 -timeout 10m -tags cluster -run TestSlurm ./e2e
 
+# As root, for a network of its own: Ray looks for a cloud's metadata service. The frameworks take over 2 GB.
+test-frameworks: build
+	[ -d $(TOOLS)/frameworks ] || micromamba create -y -q -p $(TOOLS)/frameworks -c conda-forge \
+		python=3.12 pytest pytorch-cpu jax 'jaxlib=*=cpu*' ray-core jupyterhub-base ipython docker-compose
+	cd python && PATH="$(CURDIR)/bin:$$PATH" unshare --net sh -ec \
+		'busybox ip link set lo up; $(TOOLS)/frameworks/bin/python -B -m pytest -q -p no:cacheprovider tests/test_frameworks.py'
+
 # TRACE is the path of openb_pod_list_default.csv, from Alibaba's 2023 GPU trace. The figures and their plot are kept in dist/.
 BENCH ?= .
 bench: SHELL := bash
@@ -81,6 +91,10 @@ lint: $(GOLANGCI) $(BUF) $(APIDIFF)
 	$(BUF) lint
 	$(BUF) breaking --against api/testdata/released.binpb
 	scripts/apidiff.sh $(APIDIFF) $(RELEASES)
+	scripts/python-tools.sh
+	$(PYTHON) -m ruff check --no-cache --config python/pyproject.toml .
+	$(PYTHON) -m ruff format --no-cache --config python/pyproject.toml --check --exclude '*.md' .
+	cd python && $(PYTHON) -m mypy --strict --cache-dir $(TOOLS)/mypy
 
 generate: $(BUF) $(GEN_GO) $(GEN_GRPC)
 	PATH="$(dir $(GEN_GO)):$(dir $(GEN_GRPC)):$$PATH" $(BUF) generate

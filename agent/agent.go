@@ -117,13 +117,12 @@ func run(ctx context.Context, opts options) error {
 		systemd.Report(ctx, func(ctx context.Context) (string, error) { return loop.Read(ctx, events, (*ledger.Ledger).Summary) })
 	})
 
-	api := server.New(server.Backend{Loop: events, Store: state, Driver: drivers, MetricsAddress: exporter.Address}, ready)
-	context.AfterFunc(ctx, api.Stop)
-	slog.Info("serving", "version", version.Version, "socket", opts.socket, "leases", len(stored.Leases), "hands_off", settings.HandsOff)
-	if err := api.Serve(listener); ctx.Err() == nil {
+	api, err := server.New(server.Backend{Loop: events, Store: state, Driver: drivers, MetricsAddress: exporter.Address}, ready)
+	if err != nil {
 		return err
 	}
-	return nil
+	slog.Info("serving", "version", version.Version, "socket", opts.socket, "leases", len(stored.Leases), "hands_off", settings.HandsOff)
+	return api.Serve(ctx, listener)
 }
 
 func await(ctx context.Context, done <-chan struct{}) {

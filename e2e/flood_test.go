@@ -2,8 +2,11 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"net"
+	"net/http"
 	"os"
 	"runtime"
 	"strings"
@@ -75,6 +78,14 @@ func TestOneUserCannotCrowdOutAnother(t *testing.T) {
 		return nil
 	})
 	expect(err, "512 connections")
+	overJSON := http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return h.dialAs(4001) }}}
+	response, err := overJSON.Post("http://localhost/fracgpu.v1.LeaseService/ListLeases", "application/json", strings.NewReader("{}"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	said, _ := io.ReadAll(response.Body)
+	expect(errors.New(string(said)), "512 connections")
 
 	// A reader of events that never reads is cut off, while refusals pour in.
 	events, err := h.clientAs(4002).WatchEvents(ctx, &fracgpuv1.WatchEventsRequest{})

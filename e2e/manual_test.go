@@ -40,8 +40,11 @@ func examples(t *testing.T, language string, pages ...string) []example {
 // The reader's own programs. Each fails unless it has been given a share.
 var readersPrograms = map[string]string{
 	"python": `test -n "$CUDA_VISIBLE_DEVICES" && exec fracgpu-sim work --memory 1GiB --for 100ms`,
+	"vllm":   `exec fracgpu-sim work --for 1s --memory "$(awk "BEGIN { print int($4 * 23034) }")MiB"`,
 	"docker": `grep -q "\"${4#*=}\"" "$FRACGPU_ROOT/run/cdi/fracgpu-lease-${4#*=}.json"`,
 }
+
+var computeCapNote = regexp.MustCompile(`fracgpuctl: lease \w+: compute capped`)
 
 func TestTheManualsCommandsWork(t *testing.T) {
 	pages, _ := filepath.Glob("../docs/*.md")
@@ -71,7 +74,7 @@ func TestTheManualsCommandsWork(t *testing.T) {
 			// On standard input, as if typed: a line that opens a shell leaves the rest to it.
 			shell.Dir, shell.Env, shell.Stdin = dir, env, strings.NewReader(e.text+"echo reached the end\n")
 			said, err := shell.CombinedOutput()
-			if err != nil || !bytes.HasSuffix(said, []byte("reached the end\n")) || bytes.Contains(said, []byte("fracgpuctl: ")) {
+			if err != nil || !bytes.HasSuffix(said, []byte("reached the end\n")) || bytes.Contains(computeCapNote.ReplaceAll(said, nil), []byte("fracgpuctl: ")) {
 				t.Errorf("%v\n%s\n%s", err, e.text, said)
 			}
 		})
@@ -81,8 +84,9 @@ func TestTheManualsCommandsWork(t *testing.T) {
 func TestTheDemoShowsEachPath(t *testing.T) {
 	t.Parallel()
 	testneed.Program(t, "curl")
+	testneed.Program(t, "python3")
 	said, err := exec.Command("../scripts/demo.sh").CombinedOutput()
-	for _, shown := range []string{"MIG is on, with a 3g.40gb", "over its 6GiB", `isolation="mps"`, "DCGM_FI_DEV_GPU_TEMP{", "path vgpu"} {
+	for _, shown := range []string{"MIG is on, with a 3g.40gb", "over its 6GiB", `isolation="mps"`, "DCGM_FI_DEV_GPU_TEMP{", "path vgpu", "rate 0.008 ran on"} {
 		if err != nil || !bytes.Contains(said, []byte(shown)) {
 			t.Fatalf("no %q: %v\n%s", shown, err, said)
 		}
@@ -114,8 +118,8 @@ func TestTheManualsCardCanBeLeased(t *testing.T) {
 
 func TestTheManualsChartValuesAreOffered(t *testing.T) {
 	t.Parallel()
-	offers, nvidiaConfig, _ := strings.Cut(examples(t, "yaml", "../docs/kubernetes.md")[0].text, "nvidiaConfig:")
-	k := startHost(t, "--gpus", "1xA100-80GB,1xL4").startKubelet(offers, nvidiaConfig)
+	offers, nvidiaConfig, _ := strings.Cut(examples(t, "yaml", "../docs/kubernetes.md")[1].text, "nvidiaConfig:")
+	k := startHost(t, "--gpus", "2xA100-80GB,1xL4").startKubelet(offers, nvidiaConfig)
 	k.startAdapter()
-	k.awaitOffer("nvidia.com/gpu.shared:4 nvidia.com/mig-1g.10gb:7")
+	k.awaitOffer("fracgpu.io/gpu-10gib:4 nvidia.com/gpu.shared:4 nvidia.com/mig-1g.10gb:7")
 }

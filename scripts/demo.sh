@@ -69,6 +69,18 @@ mps() {
 	wait
 }
 
+sweep() {
+	say 'A sweep in Python is one line. Each call gets a fresh process on a slice of its own, as many at once as fit.'
+	cd "$(dirname "$0")/.."
+	export PYTHONPATH="$PWD/python/src" PYTHONDONTWRITEBYTECODE=1
+	show 'grep fracgpu.map scripts/demo_sweep.py'
+	if command -v python3 >/dev/null; then
+		show 'python3 scripts/demo_sweep.py'
+	else
+		echo '(install Python to see it run)'
+	fi
+}
+
 vgpu() {
 	say 'A bare g6f.large has an eighth of an L4, and no driver. The daemon installs a supported one.'
 	show 'fracgpuctl driver status --wait'
@@ -82,5 +94,6 @@ if [ $# -gt 0 ]; then
 fi
 fracgpu-sim host --gpus 2xA100-80GB --delays real --daemon -- "$0" mig
 fracgpu-sim host --gpus 1xL4 --daemon -- "$0" mps
+fracgpu-sim host --gpus 1xA100-80GB --daemon -- "$0" sweep
 fracgpu-sim host --gpus 1xL4-3Q --cloud aws --driver none --daemon -- "$0" vgpu
 say 'Try it yourself: bin/fracgpu-sim host --gpus 8xA100-80GB --daemon'

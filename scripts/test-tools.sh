@@ -28,6 +28,8 @@ if [ "$(cat "$tools/conda/wanted" 2>/dev/null)" != "$conda" ]; then
 	echo "$conda" >"$tools/conda/wanted"
 fi
 
+scripts/python-tools.sh
+
 # NVIDIA's MPS programs, from Debian's non-free section. They are only unpacked, and apt keeps its lists apart from the machine's.
 fetch_mps() { # fetch_mps SUITE DRIVER
 	[ ! -x "$tools/mps-$2/usr/bin/nvidia-cuda-mps-control" ] || return 0

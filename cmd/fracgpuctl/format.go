@@ -4,9 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"maps"
-	"os"
-	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -14,7 +11,6 @@ import (
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
 	"github.com/fracgpu/fracgpu/internal/calendar"
 	"github.com/fracgpu/fracgpu/internal/share"
-	"github.com/fracgpu/fracgpu/mps"
 )
 
 // reindent gives JSON a fixed spacing. protojson varies its own on purpose, which would break a grep.
@@ -44,33 +40,6 @@ func table(indent string, rows [][]string) string {
 }
 
 func size(mib int32) string { return share.FormatSize(int(mib)) }
-
-func shellQuote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
-
-// leftOver reports whether a variable would lead a process to an earlier lease's MPS daemon or size.
-func leftOver(name string, lease *fracgpuv1.Lease) bool {
-	_, replaced := lease.GetEnv()[name]
-	return !replaced && len(lease.GetEnv()) > 0 && slices.Contains([]string{
-		"CUDA_MPS_PIPE_DIRECTORY", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "FRACGPU_FRACTION", mps.ShmVariable,
-	}, name)
-}
-
-// exports returns the lease's variables as lines for a POSIX shell.
-func exports(lease *fracgpuv1.Lease) string { return exportsWith(lease, shellQuote) }
-
-// exportsWith is exports for a reader that quotes values in its own way.
-func exportsWith(lease *fracgpuv1.Lease, quote func(string) string) string {
-	var out strings.Builder
-	for _, entry := range os.Environ() {
-		if name, _, _ := strings.Cut(entry, "="); leftOver(name, lease) {
-			fmt.Fprintf(&out, "unset %s\n", name)
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(lease.GetEnv())) {
-		fmt.Fprintf(&out, "export %s=%s\n", name, quote(lease.GetEnv()[name]))
-	}
-	return out.String()
-}
 
 // shape names what a device is: its profile, or its size and isolation.
 func shape(device *fracgpuv1.Device) string {
@@ -127,6 +96,9 @@ func describeDevices(lease *fracgpuv1.Lease) string {
 		fmt.Fprintf(&out, "  GPU %d (%s): %s, %s held by %s\n", device.GetGpu(), device.GetModel(),
 			kindOf(device),
 			size(device.GetMemoryMib()), device.GetLimitEnforcedBy())
+		if limit := describeComputeCap(device); limit != "" {
+			fmt.Fprintf(&out, "    %s; --compute sets another\n", limit)
+		}
 		if device.GetBurstMib() > 0 {
 			fmt.Fprintf(&out, "    up to %s while no other lease has that memory\n", size(device.GetBurstMib()))
 		}
@@ -162,4 +134,28 @@ func describeAlias(lease *fracgpuv1.Lease) string {
 		return ""
 	}
 	return "  containers: --device " + lease.GetCdiAlias() + "\n"
+}
+
+// describeComputeCap is empty unless MPS holds the share back. The name of a MIG profile says its compute already.
+func describeComputeCap(device *fracgpuv1.Device) string {
+	if device.GetIsolation() != "mps" || device.GetComputePercent() == 100 {
+		return ""
+	}
+	return fmt.Sprintf("compute capped at %d%%", device.GetComputePercent())
+}
+
+// describeSizing gives a lease's peaks, and the share that would suit it.
+func describeSizing(sizing *fracgpuv1.Sizing) string {
+	text := "peak memory " + size(sizing.GetPeakMemoryMib()) + ", compute not measured"
+	if sizing.PeakComputePercent != nil {
+		text = fmt.Sprintf("peak memory %s, peak compute %d%%", size(sizing.GetPeakMemoryMib()), sizing.GetPeakComputePercent())
+	}
+	switch {
+	case sizing.GetLargerShare() != "":
+		return text + "; its memory was full or nearly so, and if it failed, try " + sizing.GetLargerShare()
+	case sizing.GetSmallerShare() != "":
+		return text + "; " + sizing.GetSmallerShare() + " would do"
+	default:
+		return text + "; no smaller share would do"
+	}
 }

@@ -15,7 +15,7 @@ func (a *app) historyCommand() *cobra.Command {
 	request := &fracgpuv1.ListHistoryRequest{}
 	command := &cobra.Command{
 		Use: "history [ID]", Aliases: []string{"why"}, Args: cobra.MaximumNArgs(1),
-		Short: "Show past grants, refusals and reclaims, or why one lease or job has ended or waits",
+		Short: "Show past grants, refusals and reclaims, or what became of one lease or job and which share would suit it",
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			request.LeaseId = strings.Join(args, "")
 			history, err := a.client.ListHistory(ctx, request)
@@ -37,6 +37,14 @@ func (a *app) historyCommand() *cobra.Command {
 				var lines strings.Builder
 				for _, event := range history.GetEvents() {
 					fmt.Fprintln(&lines, describeEvent(event))
+					if len(args) > 0 && event.GetSizing() != nil {
+						fmt.Fprintf(&lines, "lease %s: %s\n", event.GetLeaseId(), describeSizing(event.GetSizing()))
+					}
+				}
+				if len(args) > 0 {
+					if live, _ := a.getLease(ctx, args[0]); live.GetSizing() != nil && live.GetState() != "ended" {
+						fmt.Fprintf(&lines, "lease %s so far: %s\n", live.GetId(), describeSizing(live.GetSizing()))
+					}
 				}
 				return lines.String()
 			})

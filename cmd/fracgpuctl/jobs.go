@@ -53,7 +53,7 @@ func taskTable(tasks []*fracgpuv1.Task) string {
 	if len(tasks) == 0 {
 		return "no jobs\n"
 	}
-	rows := [][]string{{"ID", "OWNER", "NAME", "SHARE", "EXIT", "TRIES", "TIME", "PEAK", "STATE"}}
+	rows := [][]string{{"ID", "OWNER", "NAME", "SHARE", "EXIT", "TRIES", "TIME", "PEAK", "BUSY", "STATE"}}
 	for len(tasks) > 0 {
 		task := tasks[0]
 		count := 1
@@ -64,7 +64,7 @@ func taskTable(tasks []*fracgpuv1.Task) string {
 		if count > 1 {
 			id += fmt.Sprint("-", tasks[count-1].GetIndex())
 		}
-		exit, ran, peak := "-", "-", "-"
+		exit, ran, peak, busy := "-", "-", "-", "-"
 		if task.ExitStatus != nil {
 			exit = fmt.Sprint(task.GetExitStatus())
 		}
@@ -72,8 +72,16 @@ func taskTable(tasks []*fracgpuv1.Task) string {
 			ran = share.FormatDuration(cmp.Or(task.GetEndedAt(), timestamppb.Now()).AsTime().Sub(task.GetStartedAt().AsTime()).Round(time.Second))
 			peak = size(task.GetPeakMemoryMib())
 		}
+		if task.PeakComputePercent != nil {
+			busy = fmt.Sprint(task.GetPeakComputePercent(), "%")
+		}
 		state := strings.TrimSuffix(task.GetState()+": "+task.GetDetail(), ": ")
-		rows = append(rows, []string{id, task.GetOwner(), orDash(task.GetName()), task.GetShare(), exit, fmt.Sprint(task.GetAttempts()), ran, peak, state})
+		if suggested := task.GetSuggestedShare(); suggested != "" && task.GetState() == "failed" {
+			state += "; its memory was full, so try " + suggested
+		} else if suggested != "" {
+			state += "; " + suggested + " would do"
+		}
+		rows = append(rows, []string{id, task.GetOwner(), orDash(task.GetName()), task.GetShare(), exit, fmt.Sprint(task.GetAttempts()), ran, peak, busy, state})
 		tasks = tasks[count:]
 	}
 	return table("", rows)

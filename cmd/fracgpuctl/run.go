@@ -52,7 +52,7 @@ func (a *app) runCommand() *cobra.Command {
 			case request.GetDryRun():
 				return a.showGranted(granted.GetLease())
 			}
-			announce(granted.GetLease())
+			announce(granted.GetLease(), request)
 			if request.GetReplicas() == 0 {
 				return a.supervise(&fracgpuv1.AttachLeaseRequest{Id: granted.GetLease().GetId()}, args[dash:], func() error { return nil })
 			}
@@ -66,8 +66,11 @@ func (a *app) runCommand() *cobra.Command {
 	return command
 }
 
-// announce says what could end a command before its time.
-func announce(lease *fracgpuv1.Lease) {
+// announce says what could end a command before its time, or slow it down unasked.
+func announce(lease *fracgpuv1.Lease, request *fracgpuv1.CreateLeaseRequest) {
+	if limit := describeComputeCap(lease.GetDevices()[0]); limit != "" && request.GetComputePercent() == 0 {
+		fmt.Fprintf(os.Stderr, "fracgpuctl: lease %s: %s; --compute sets another\n", lease.GetId(), limit)
+	}
 	if lease.GetBorrowing() || lease.GetIdle() != nil || lease.GetExpiresAt() != nil || lease.GetYieldsAt() != nil {
 		fmt.Fprintf(os.Stderr, "fracgpuctl: lease %s %s;%s", lease.GetId(), describeExpiry(lease), describeTerms(lease)[1:])
 	}

@@ -150,7 +150,7 @@ func (h host) occupants(card *fracgpuv1.Gpu) [][]string {
 			state = describeState(lease)
 		}
 		used := size(device.GetMemoryUsedMib()) + " of " + size(device.GetMemoryMib())
-		rows = append(rows, []string{shape(device), lease.GetId(), strings.TrimSpace(lease.GetOwner() + " " + lease.GetName()), used, state})
+		rows = append(rows, []string{shape(device), lease.GetId(), strings.TrimSpace(lease.GetOwner() + " " + lease.GetName()), used, state, describeComputeCap(device)})
 	}
 	for _, process := range card.GetUnleasedProcesses() {
 		label := "no lease"

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -30,13 +28,14 @@ func (a *app) supervise(request *fracgpuv1.AttachLeaseRequest, argv []string, ma
 	ctx, stopTelling := context.WithCancel(context.Background())
 	defer stopTelling()
 	teller := &teller{id: id, since: time.Now()}
+	hasFailed := false
 	giveBack := func() {
 		relay.StopWitness()
 		stopTelling()
 		if request.GetEnter() {
 			teller.catchUp(context.Background(), a)
 		} else {
-			a.finish(id, teller)
+			a.finish(id, teller, hasFailed)
 		}
 	}
 
@@ -64,6 +63,7 @@ func (a *app) supervise(request *fracgpuv1.AttachLeaseRequest, argv []string, ma
 	}
 	relay.Forward(func(s syscall.Signal) { _ = command.Process.Signal(s) })
 	ended := endingAs(reapUntil(command.Process.Pid))
+	hasFailed = ended.status != 0 && ended.signal != syscall.SIGINT && ended.signal != syscall.SIGTERM
 	relay.StopWitness()
 	if !hasChildren() || !a.leaveToChildren(ctx, request) {
 		giveBack()
@@ -97,18 +97,6 @@ func (a *app) attach(ctx context.Context, request *fracgpuv1.AttachLeaseRequest,
 			return attached.GetLease(), err
 		}
 	}
-}
-
-func environment(lease *fracgpuv1.Lease) []string {
-	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		name, _, _ := strings.Cut(entry, "=")
-		_, isReplaced := lease.GetEnv()[name]
-		return isReplaced || leftOver(name, lease)
-	})
-	for name, value := range lease.GetEnv() {
-		env = append(env, name+"="+value)
-	}
-	return env
 }
 
 // reapUntil reaps children until that one has exited, and returns how it did.
@@ -145,7 +133,7 @@ func hasOnlySupervisors() bool {
 
 // finish gives the lease back, and says what the daemon did to the command if the event has not arrived yet.
 // If the daemon is away, it ends the lease itself when it returns.
-func (a *app) finish(id string, t *teller) {
+func (a *app) finish(id string, t *teller, hasFailed bool) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
 	released, err := a.client.ReleaseLease(ctx, &fracgpuv1.ReleaseLeaseRequest{Id: id, Finished: true})
@@ -153,6 +141,10 @@ func (a *app) finish(id string, t *teller) {
 		t.tell(lease.GetNote())
 		if lease.GetEndReason() != "finished" {
 			t.tell(lease.GetDetail())
+		}
+		if sizing := lease.GetSizing(); hasFailed && sizing.GetLargerShare() != "" {
+			t.tell(fmt.Sprintf("it peaked at %s of %s; if it failed for want of memory, try %s",
+				size(sizing.GetPeakMemoryMib()), size(lease.GetDevices()[0].GetMemoryMib()), sizing.GetLargerShare()))
 		}
 		a.awaitEnd(ctx, lease)
 	}

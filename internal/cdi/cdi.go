@@ -28,6 +28,9 @@ const (
 // BareSuffix after a name gives the device without the lease's variables, which would overwrite those of a container's other leases.
 const BareSuffix = ".bare"
 
+// plainSuffix gives the device without the defaults for frameworks. A runtime lets a spec's variables win over the user's own.
+const plainSuffix = ".plain"
+
 // Name returns what a container runtime is given for a lease.
 func Name(lease string) string { return kind + "=" + lease }
 
@@ -39,6 +42,7 @@ type Device struct {
 	DriverVersion string
 	Nodes         []gpu.Node
 	Env           map[string]string
+	EnvDefaults   map[string]string // for frameworks
 }
 
 // Registry is the host's folder of specs. It is not safe for concurrent use.

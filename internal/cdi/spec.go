@@ -40,10 +40,16 @@ func (r *Registry) spec(device Device) specs.Spec {
 		full.Env = append(full.Env, name+"="+device.Env[name])
 	}
 	full.Env = append(full.Env, bare.Env...)
+	plain := full
+	full.Env = slices.Clone(plain.Env)
+	for _, name := range slices.Sorted(maps.Keys(device.EnvDefaults)) {
+		full.Env = append(full.Env, name+"="+device.EnvDefaults[name])
+	}
 	spec := specs.Spec{Version: "0.5.0", Kind: kind} // the first version in which a name may start with a digit
 	for _, name := range []string{device.Lease, device.Alias} {
 		if name != "" {
-			spec.Devices = append(spec.Devices, specs.Device{Name: name, ContainerEdits: full}, specs.Device{Name: name + BareSuffix, ContainerEdits: bare})
+			spec.Devices = append(spec.Devices, specs.Device{Name: name, ContainerEdits: full},
+				specs.Device{Name: name + plainSuffix, ContainerEdits: plain}, specs.Device{Name: name + BareSuffix, ContainerEdits: bare})
 		}
 	}
 	return spec

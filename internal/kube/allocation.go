@@ -37,7 +37,9 @@ func spread(available, chosen []held, count int) []string {
 
 // allocation gives a container its shares through CDI. A runtime without CDI goes by the variables and mounts instead.
 func allocation(shares []held, oneReplicaOnly, onlyResource bool) (*deviceplugin.ContainerAllocateResponse, error) {
-	response := &deviceplugin.ContainerAllocateResponse{Envs: maps.Clone(shares[0].lease.GetEnv())}
+	response := &deviceplugin.ContainerAllocateResponse{Envs: map[string]string{}}
+	maps.Copy(response.GetEnvs(), shares[0].lease.GetEnv())
+	maps.Copy(response.GetEnvs(), shares[0].lease.GetEnvDefaults()) // the kubelet lets a pod's own variables win
 	lists := map[string][]string{}
 	for _, share := range shares {
 		timeSliced := share.isolation == "timeslice" || share.replicas > 1

@@ -60,3 +60,13 @@ func Program(t testing.TB, name string) string {
 	lack(t, name)
 	return ""
 }
+
+// Python returns the interpreter of one of the environments that scripts/python-tools.sh makes.
+func Python(t testing.TB, environment string) string {
+	t.Helper()
+	python := filepath.Join(Tools(), "../..", environment, "bin/python")
+	if _, err := os.Stat(python); err != nil {
+		lack(t, "the Python tools")
+	}
+	return python
+}

@@ -21,4 +21,5 @@ for ARCH; do
 	tar -czf "dist/$name.tar.gz" --owner=0 --group=0 -C dist/work "$name"
 done
 rm -rf dist/work
+"$PYTHON" -m build --no-isolation --outdir dist python >/dev/null
 cd dist && sha256sum fracgpu* >SHA256SUMS

@@ -81,5 +81,10 @@ func (a *Allocation) IsIdle(now time.Time) bool {
 	if !measured {
 		return a.Lease.StandsStill(now, a.joinedAt)
 	}
-	return part == 0 && a.On.sampledAt.After(a.joinedAt)
+	return part == 0 && a.IsSampled()
+}
+
+// IsSampled reports whether the card has been measured since the allocation's processes came.
+func (a *Allocation) IsSampled() bool {
+	return a.On != nil && len(a.Processes) > 0 && a.On.sampledAt.After(a.joinedAt)
 }

@@ -11,11 +11,84 @@ import (
 	"github.com/fracgpu/fracgpu/internal/share"
 )
 
-// Advice says whether an allocation was the wrong size for the way it was used, or returns "". The profiles are those of its card.
-func Advice(a record.Allocation, used record.Stats, heldFor time.Duration, profiles gpu.Profiles) string {
+// headroom is how much more than its peak memory work should be given, since the polls can miss the true peak.
+const headroom = 1.2
+
+// Sizing says which share would suit the way that an allocation was used. The usable memory and the profiles are those of its card.
+func Sizing(a record.Allocation, used record.Stats, usableMiB int, profiles gpu.Profiles) record.Sizing {
 	if used.PeakMiB == 0 {
+		return record.Sizing{}
+	}
+	if a.Isolation.IsSoft() {
+		profiles = nil
+	}
+	sizing := record.Sizing{PeakMiB: used.PeakMiB, Compute: used.Compute}
+	neededMiB := int(float64(used.PeakMiB) * headroom)
+	switch {
+	case !record.IsTight(used.PeakMiB, a.MemoryMiB):
+		sizing.Smaller = smallerShare(a, neededMiB, used.Compute.PeakPercent, usableMiB, profiles)
+	case a.Isolation != record.Whole && a.Fraction < 1:
+		// Work that has run out of memory has not shown how much it needs.
+		sizing.Larger = largerShare(max(neededMiB, a.MemoryMiB*3/2), a, usableMiB, profiles)
+	}
+	return sizing
+}
+
+// smallerShare returns "" if no share would save a quarter of the memory without slowing the work down.
+func smallerShare(a record.Allocation, memoryMiB, busyPercent, usableMiB int, profiles gpu.Profiles) string {
+	const tooBusyPercent = 75
+	if busyPercent >= tooBusyPercent {
 		return ""
 	}
+	cardPercent := busyPercent
+	if a.Instance != 0 {
+		cardPercent = busyPercent * a.ComputePercent / 100
+	}
+	name, sizeMiB := roundedSize(memoryMiB)
+	if profile, found := smallestProfile(profiles, memoryMiB, cardPercent); found {
+		name, sizeMiB = profile.Name.String(), profile.MemoryMiB
+	} else if a.Isolation != record.Timeslice && cardPercent*usableMiB > 100*sizeMiB {
+		name += fmt.Sprint(" --compute ", cardPercent) // MPS would cap it at its part of the memory
+	}
+	if sizeMiB*4 > a.MemoryMiB*3 {
+		return ""
+	}
+	return name
+}
+
+func largerShare(memoryMiB int, a record.Allocation, usableMiB int, profiles gpu.Profiles) string {
+	if profile, found := smallestProfile(profiles, memoryMiB, a.ComputePercent); found {
+		return profile.Name.String()
+	}
+	name, sizeMiB := roundedSize(memoryMiB)
+	if sizeMiB*4 > usableMiB*3 {
+		return "whole"
+	}
+	return name
+}
+
+func roundedSize(memoryMiB int) (name string, sizeMiB int) {
+	sizeMiB = (memoryMiB + 1023) / 1024 * 1024
+	return share.FormatSize(sizeMiB), sizeMiB
+}
+
+// smallestProfile returns the smallest plain profile that has the memory, and that part of the card's compute.
+func smallestProfile(profiles gpu.Profiles, memoryMiB, cardPercent int) (gpu.Profile, bool) {
+	_, computeSlices := profiles.Slices()
+	enough := slices.DeleteFunc(slices.Clone(profiles), func(p gpu.Profile) bool {
+		// A percentage is rounded, so three sevenths are 43.
+		return p.MemoryMiB < memoryMiB || p.Name.Suffix != "" || 100*p.Name.Slices < (cardPercent-1)*computeSlices
+	})
+	if len(enough) == 0 {
+		return gpu.Profile{}, false
+	}
+	return slices.MinFunc(enough, func(a, b gpu.Profile) int {
+		return cmp.Or(cmp.Compare(a.MemoryMiB, b.MemoryMiB), cmp.Compare(a.Name.Slices, b.Name.Slices))
+	}), true
+}
+
+// Advice says whether an allocation was the wrong size for the way it was used, or returns "".
+func Advice(a record.Allocation, used record.Stats, heldFor time.Duration, sizing record.Sizing) string {
 	held := share.FormatSize(a.MemoryMiB)
 	switch a.Isolation {
 	case record.MIG:
@@ -33,27 +106,12 @@ func Advice(a record.Allocation, used record.Stats, heldFor time.Duration, profi
 		return fmt.Sprintf("held %s, over half busy for %s: a bigger share or a whole card would be faster", held, share.FormatDuration(used.Busy))
 	case tight:
 		return fmt.Sprintf("held %s, near its memory for %s: ask for a bigger share or a whole card", held, share.FormatDuration(used.Tight))
+	case sizing.Smaller == "":
+		return ""
 	}
-	if a.Isolation.IsSoft() {
-		profiles = nil
+	advice := fmt.Sprintf("held %s, peaked at %s: %s would do", held, share.FormatSize(used.PeakMiB), sizing.Smaller)
+	if !used.Compute.Measured {
+		advice += " for its memory (its compute was not measured)"
 	}
-	const headroom = 1.2
-	name, sizeMiB := smallestShare(int(float64(used.PeakMiB)*headroom), profiles)
-	if sizeMiB*4 > a.MemoryMiB*3 {
-		return "" // it would save less than a quarter
-	}
-	return fmt.Sprintf("held %s, peaked at %s: %s would do", held, share.FormatSize(used.PeakMiB), name)
-}
-
-// smallestShare names the smallest of the profiles that has the memory, or else a size in whole GiB.
-func smallestShare(memoryMiB int, profiles gpu.Profiles) (name string, sizeMiB int) {
-	enough := slices.DeleteFunc(slices.Clone(profiles), func(p gpu.Profile) bool { return p.MemoryMiB < memoryMiB || p.Name.Suffix != "" })
-	if len(enough) == 0 {
-		sizeMiB = (memoryMiB + 1023) / 1024 * 1024
-		return share.FormatSize(sizeMiB), sizeMiB
-	}
-	best := slices.MinFunc(enough, func(a, b gpu.Profile) int {
-		return cmp.Or(cmp.Compare(a.MemoryMiB, b.MemoryMiB), cmp.Compare(a.SMs, b.SMs))
-	})
-	return best.Name.String(), best.MemoryMiB
+	return advice
 }

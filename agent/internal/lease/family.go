@@ -60,7 +60,7 @@ func (l *Lease) Adopt(id proc.ID) {
 // isRoot reports whether the process is the holder, or has entered the lease.
 func (l *Lease) isRoot(id proc.ID) bool { return id == l.Holder.ID || slices.Contains(l.Entered, id) }
 
-// HasReporter reports whether a fracgpuctl or a job's supervisor passes the lease's events on to its owner.
+// HasReporter reports whether a fracgpuctl, a job's supervisor or a client library passes the lease's events on to its owner.
 func (l *Lease) HasReporter() bool {
 	return l.Holder.Attached && slices.ContainsFunc(l.members, func(m Member) bool { return l.isRoot(m.ID) })
 }
@@ -93,14 +93,17 @@ func (l *Lease) HasMember(id proc.ID) bool {
 	return slices.ContainsFunc(l.members, func(m Member) bool { return m.ID == id })
 }
 
-// IsDescendant reports whether the process descends from the lease's attached holder.
+// IsDescendant reports whether the process descends from the lease's attached holder, and so must keep to the lease's devices.
 func (l *Lease) IsDescendant(process gpu.Process) bool {
-	return l.Holder.Attached && (slices.ContainsFunc(process.Lineage, l.isRoot) || l.HasMember(process.ID))
+	return l.Holder.Attached && !l.Terms.InProcess && (slices.ContainsFunc(process.Lineage, l.isRoot) || l.HasMember(process.ID))
 }
 
 // MembersToStop returns the processes of the family that end with the lease.
 // A fracgpuctl is left to report how its command ended, while the holder of a task is the command itself. A process that has become another user's is not the owner's to end.
 func (l *Lease) MembersToStop() []gpu.Process {
+	if l.Terms.InProcess {
+		return nil
+	}
 	var all []gpu.Process
 	for _, member := range l.members {
 		isSpared := l.isRoot(member.ID) && (l.Task == "" || !l.Holder.Attached)

@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"math"
 	"time"
 
 	"github.com/fracgpu/fracgpu/agent/internal/record"
@@ -14,6 +15,7 @@ type Usage struct {
 	memoryMiB int // of the fullest share
 	busy      bool
 	tight     bool
+	compute   record.ComputeUse
 
 	totalUsedMiB, totalMiB int
 }
@@ -22,9 +24,14 @@ type Usage struct {
 func (u *Usage) Add(usedMiB, limitMiB int, activity float64) {
 	u.memoryMiB = max(u.memoryMiB, usedMiB)
 	u.busy = u.busy || activity > 0.5
-	u.tight = u.tight || usedMiB*10 >= limitMiB*9
+	u.tight = u.tight || record.IsTight(usedMiB, limitMiB)
 	u.totalUsedMiB += min(usedMiB, limitMiB)
 	u.totalMiB += limitMiB
+}
+
+// AddCompute counts an activity that is surely that of the share's present processes.
+func (u *Usage) AddCompute(activity float64) {
+	u.compute = u.compute.Max(record.ComputeUse{Measured: true, PeakPercent: int(math.Round(100 * activity))})
 }
 
 // Measure takes the usage as that of the time since the last call, up to a minute.
@@ -35,6 +42,7 @@ func (l *Lease) Measure(now time.Time, usage Usage) {
 	}
 	l.statsAt = now
 	l.stats.PeakMiB = max(l.stats.PeakMiB, usage.memoryMiB)
+	l.stats.Compute = l.stats.Compute.Max(usage.compute)
 	if usage.totalUsedMiB > 0 {
 		l.stats.InUse += elapsed
 		l.stats.Filled += elapsed * time.Duration(usage.totalUsedMiB) / time.Duration(usage.totalMiB)

@@ -53,7 +53,8 @@ func (l *Ledger) noteFamily(family lease.Family) {
 		return // it is about a pause that is over
 	}
 	e.SetMembers(family.Members)
-	if len(family.Members) == 0 && e.IsLive() && e.IsBound() {
+	isOver := len(family.Members) == 0 || (e.Terms.InProcess && !e.HasMember(e.Holder.ID))
+	if isOver && e.IsLive() && e.IsBound() {
 		l.end(e, record.Finished, finishedDetail)
 	}
 }

@@ -36,11 +36,22 @@ func (e *entry) holding(now time.Time) *record.Holding {
 	if len(e.allocations) == 0 {
 		return held // it is paused
 	}
-	if first := e.allocations[0]; first.On != nil && first.On.Present {
+	held.Sizing = e.sizing()
+	if held.Sizing.PeakMiB > 0 {
 		stats, heldFor := e.Measured()
-		held.Advice = explain.Advice(first.Allocation, stats, heldFor, first.On.State.Profiles)
+		held.Advice = explain.Advice(e.allocations[0].Allocation, stats, heldFor, held.Sizing)
 	}
 	return held
+}
+
+// sizing goes by the lease's first share. With no card to compare it to, it has only the peaks.
+func (e *entry) sizing() record.Sizing {
+	stats, _ := e.Measured()
+	if len(e.allocations) == 0 || e.allocations[0].On == nil || !e.allocations[0].On.Present {
+		return record.Sizing{PeakMiB: stats.PeakMiB, Compute: stats.Compute}
+	}
+	first := e.allocations[0]
+	return explain.Sizing(first.Allocation, stats, first.On.Facts.UsableMiB, first.On.State.Profiles)
 }
 
 // emitWithHolding emits an event that closes the account of the room that the lease has had so far.

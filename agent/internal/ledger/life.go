@@ -55,8 +55,11 @@ func (l *Ledger) carryOut(e *entry, due lease.Due) {
 func (l *Ledger) measure(e *entry) {
 	var usage lease.Usage
 	for _, a := range e.allocations {
-		activity, _ := a.Activity(l.now)
+		activity, measured := a.Activity(l.now)
 		usage.Add(gpu.MemoryOf(a.Processes), a.MemoryMiB, activity)
+		if measured && a.IsSampled() {
+			usage.AddCompute(activity)
+		}
 	}
 	e.Measure(l.now, usage)
 }

@@ -156,7 +156,7 @@ func (l *Ledger) notePeak(e *entry) {
 	if j == nil {
 		return
 	}
-	if current := withUsage(task, e); current.PeakMiB != task.PeakMiB || current.Detail != task.Detail {
+	if current := withUsage(task, e); current.Sizing != task.Sizing || current.Detail != task.Detail {
 		l.editTask(j, current)
 	}
 }
@@ -164,8 +164,10 @@ func (l *Ledger) notePeak(e *entry) {
 // withUsage returns the task with what its leases know of it.
 func withUsage(task record.Task, leases ...*entry) record.Task {
 	for _, e := range leases {
-		stats, _ := e.Measured()
-		task.PeakMiB = max(task.PeakMiB, stats.PeakMiB)
+		if sizing := e.sizing(); sizing.PeakMiB >= task.PeakMiB {
+			task.PeakMiB = sizing.PeakMiB
+			task.Sizing = sizing
+		}
 		if task.State == record.TaskRunning {
 			task.Detail = cmp.Or(e.Note, task.Detail)
 		}
@@ -194,6 +196,9 @@ func (l *Ledger) emitExit(j *jobEntry, task record.Task, status int) {
 	}
 	if task.Detail != "" {
 		event.Message += ": " + task.Detail
+	}
+	if larger := task.Sizing.Larger; task.State == record.TaskFailed && larger != "" {
+		event.Message += "; its memory was full, so try " + larger
 	}
 	event.Lease = task.Leases[0]
 	event.ExitStatus = &status

@@ -23,6 +23,7 @@ type LeaseView struct {
 	Position     int    // in the queue
 	TasksWaiting int    // while it is queued for a task: how many of the job's wait, with this one
 	Note         string // the last thing that was done to its processes
+	Sizing       record.Sizing
 }
 
 // DeviceView is one allocation of a lease.
@@ -34,6 +35,7 @@ type DeviceView struct {
 	Healthy   bool
 	Watched   bool // its card answers, so Processes is current
 	LimitMiB  int  // what its processes may have now
+	TotalMiB  int  // of the card or the instance that it is on
 	Activity  float64
 	Measured  bool // Activity is known
 }
@@ -97,7 +99,7 @@ func (l *Ledger) viewsOf(entries []*entry) []LeaseView {
 }
 
 func (l *Ledger) viewOf(e *entry) LeaseView {
-	view := LeaseView{Lease: e.record(), State: e.State(), Detail: e.detail(), Note: e.Note, Borrowing: e.Borrowing}
+	view := LeaseView{Lease: e.record(), State: e.State(), Detail: e.detail(), Note: e.Note, Borrowing: e.Borrowing, Sizing: e.sizing()}
 	switch r := e.request; view.State {
 	case lease.StateReserved:
 		view.Expires = r.Ends()
@@ -127,6 +129,11 @@ func (l *Ledger) viewOfAllocation(a *card.Allocation) DeviceView {
 		view.GPU = a.On.Facts.Index
 		view.Model = a.On.Facts.Model
 		view.Watched = a.On.Answers()
+		view.TotalMiB = a.On.Facts.MemoryMiB
+		if in := a.On.Instances.Find(a.Instance); in != nil {
+			profile, _ := a.On.State.Profiles.ByID(in.ProfileID)
+			view.TotalMiB = profile.MemoryMiB
+		}
 	}
 	return view
 }

@@ -35,7 +35,10 @@ func (l *Loop) updateSpecs(published []ledger.LeaseView, withdrawn []string) map
 	problem := ""
 	for _, id := range slices.Sorted(maps.Keys(l.unpublished)) {
 		lease := l.unpublished[id]
-		device := cdi.Device{Lease: id, Alias: lease.Alias, UID: lease.Owner.UID, DriverVersion: l.ledger.DriverVersion(), Nodes: lease.Nodes(), Env: lease.Environment()}
+		env := lease.Environment(false)
+		device := cdi.Device{
+			Lease: id, Alias: lease.Alias, UID: lease.Owner.UID, DriverVersion: l.ledger.DriverVersion(), Nodes: lease.Nodes(), Env: env.Required, EnvDefaults: env.Defaults,
+		}
 		err := l.devices.Publish(device)
 		// Without support for access lists the spec is written, and only root can read it.
 		if err == nil || errors.Is(err, errors.ErrUnsupported) {

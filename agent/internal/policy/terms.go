@@ -22,6 +22,7 @@ type Request struct {
 	TTL       time.Duration // 0 means the default
 	NoExpiry  bool
 	Bound     bool // the lease lasts as long as the caller's process
+	InProcess bool // and no longer, whatever children that leaves
 	Name      string
 	RequestID string
 	Class     string
@@ -76,6 +77,7 @@ func Draft(settings *config.Config, r Request) (record.Lease, *refusal.Error) {
 			Destroy:     class.Destroy,
 			Spread:      class.Spread,
 			Movable:     r.Movable,
+			InProcess:   r.InProcess,
 			Pauses:      cmp.Or(class.OnReclaim, settings.Policy.OnReclaim) == config.PauseOnReclaim,
 			MaxRunTime:  maxRunTime(settings, className, r),
 		},
@@ -158,6 +160,8 @@ func checkLifetime(settings *config.Config, class string, r Request) *refusal.Er
 			settings.Access.AdminGroup, class)
 	case !r.Starts.IsZero() && (r.Bound || r.Wait):
 		return refusal.New(refusal.Invalid, "a booking is answered at once, and has no command; enter it with `fracgpuctl run --in` when it has begun")
+	case r.InProcess && (!r.Bound || r.Leases() > 1):
+		return refusal.New(refusal.Invalid, "in_process is for one lease with bind_to_caller")
 	case r.Movable && r.Bound:
 		return refusal.New(refusal.Invalid, "a running command cannot be moved; submit it as a --restartable job")
 	case r.Bound:

@@ -120,6 +120,7 @@ type Holding struct {
 	From   time.Time   `json:"from"`
 	Shares []HeldShare `json:"shares"`
 	Advice string      `json:"advice,omitempty"`
+	Sizing Sizing      `json:"sizing,omitzero"`
 	Use    *Use        `json:"use,omitempty"`     // release 1 did not measure it
 	GoesOn bool        `json:"goes_on,omitempty"` // the lease has not ended, and will have another holding
 }

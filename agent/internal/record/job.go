@@ -70,6 +70,7 @@ type Task struct {
 	Interrupted End       `json:"interrupted,omitzero"` // why its leases were ended before the command had exited
 	ExitStatus  *int      `json:"exit_status,omitempty"`
 	PeakMiB     int       `json:"peak_mib,omitempty"`
+	Sizing      Sizing    `json:"sizing,omitzero"` // of the lease that had that peak
 }
 
 // TaskState is where a task is in its life. These words are part of the API.
@@ -88,3 +89,15 @@ const (
 
 // IsFinished reports whether only a retry can change the state.
 func (s TaskState) IsFinished() bool { return s != TaskQueued && s != TaskRunning && s != TaskPaused }
+
+// SuggestedShare returns a smaller share that would do for a task that has succeeded, or a larger one to try for one that has failed.
+func (t Task) SuggestedShare() string {
+	switch t.State {
+	case TaskSucceeded:
+		return t.Sizing.Smaller
+	case TaskFailed:
+		return t.Sizing.Larger
+	default:
+		return ""
+	}
+}

@@ -185,6 +185,7 @@ type Terms struct {
 	Restartable bool          `json:"restartable,omitempty"`  // it is for a task that may be stopped, and started again elsewhere
 	Pauses      bool          `json:"pauses,omitempty"`       // when it is idle or preempted, it is paused if it can be
 	MaxRunTime  time.Duration `json:"max_run_time,omitempty"` // its owner cannot renew it past this age
+	InProcess   bool          `json:"in_process,omitempty"`   // it is bound to its holder alone, whose other work is none of its business
 }
 
 // Stats is how a lease has been used.
@@ -195,6 +196,30 @@ type Stats struct {
 
 	InUse  time.Duration `json:"in_use,omitempty"` // for how long it had a process on a card
 	Filled time.Duration `json:"filled,omitempty"` // that time, weighted by the part of its memory that was taken
+
+	Compute ComputeUse `json:"compute,omitzero"`
+}
+
+// ComputeUse is the most of the time, in percent, in which a lease's processes have computed.
+type ComputeUse struct {
+	Measured    bool `json:"measured"`
+	PeakPercent int  `json:"peak_percent"`
+}
+
+// Max returns the higher of two peaks.
+func (c ComputeUse) Max(other ComputeUse) ComputeUse {
+	return ComputeUse{Measured: c.Measured || other.Measured, PeakPercent: max(c.PeakPercent, other.PeakPercent)}
+}
+
+// IsTight reports whether a share's memory is nearly full.
+func IsTight(usedMiB, memoryMiB int) bool { return usedMiB*10 >= memoryMiB*9 }
+
+// Sizing is how much of a lease was used, and what would suit its work.
+type Sizing struct {
+	PeakMiB int        `json:"peak_mib"`
+	Compute ComputeUse `json:"compute,omitzero"`
+	Smaller string     `json:"smaller,omitempty"` // a share that would do
+	Larger  string     `json:"larger,omitempty"`  // the share to try if the work has failed
 }
 
 // Holder is the process for whose life a lease lasts. Once it is attached, its descendants count too.

@@ -37,6 +37,8 @@ func toSubmit(request *fracgpuv1.SubmitJobRequest) (ledger.Submit, error) {
 	switch {
 	case !ids.IsValid(submit.Job.ID) || retried != submit.Job.ID:
 		errs = append(errs, invalid("%.64q is not a job's id, or retry names another job", submit.Job.ID))
+	case asked.InProcess:
+		errs = append(errs, invalid("a job's lease cannot be in_process"))
 	case len(submit.Job.After) > maxAfter:
 		errs = append(errs, invalid("a job can run after at most %d others", maxAfter))
 	case asked.DryRun:
@@ -178,6 +180,7 @@ func taskMessage(view ledger.JobView, index int) *fracgpuv1.Task {
 		Id: task.ID, Job: view.ID, Index: int32(index), Name: view.Draft.Name, Owner: view.Draft.Owner.Name, Share: view.Draft.Spec.Share.String(),
 		State: string(task.State), Detail: task.Detail, ExitStatus: optionalInt(task.ExitStatus), Attempts: int32(task.Attempts),
 		PeakMemoryMib: int32(task.PeakMiB), LeaseIds: task.Leases,
+		PeakComputePercent: peakCompute(task.Sizing), SuggestedShare: task.SuggestedShare(),
 		SubmittedAt: timestamp(view.Submitted), StartedAt: timestamp(task.Started), EndedAt: timestamp(task.Ended),
 	}
 	if task.State == record.TaskQueued {

@@ -28,7 +28,7 @@ func leaseMessage(lease ledger.LeaseView, withSecrets bool) *fracgpuv1.Lease {
 		CreatedAt: timestamp(lease.Created), ExpiresAt: timestamp(lease.Expires), EndReason: string(lease.End.Reason), Note: lease.Note,
 		Class: lease.Class, Team: lease.Team, Preemptible: lease.Terms.Preemptible, Borrowing: lease.Borrowing, QueuePosition: int32(lease.Position),
 		StartsAt: timestamp(lease.Starts), YieldsAt: timestamp(lease.Yields), Task: lease.Task, TasksWaiting: int32(lease.TasksWaiting), Count: int32(lease.Spec.Count),
-		Movable: lease.Terms.Movable, PausedMemoryMib: int32(lease.Pause.MemoryMiB()),
+		Movable: lease.Terms.Movable, PausedMemoryMib: int32(lease.Pause.MemoryMiB()), Sizing: sizingMessage(lease.Sizing),
 	}
 	if c := lease.Container; c != (record.Container{}) {
 		message.Container = &fracgpuv1.Container{Namespace: c.Namespace, Pod: c.Pod, Name: c.Name}
@@ -57,10 +57,29 @@ func leaseMessage(lease ledger.LeaseView, withSecrets bool) *fracgpuv1.Lease {
 		message.Processes = append(message.Processes, processMessages(device.Processes)...)
 	}
 	if withSecrets {
-		message.Env = lease.Environment()
+		setEnvironment(message, lease.Environment(false))
 		message.RequestId = lease.RequestID
 	}
 	return message
+}
+
+func setEnvironment(message *fracgpuv1.Lease, env ledger.Environment) {
+	message.Env = env.Required
+	message.EnvDefaults = env.Defaults
+}
+
+func sizingMessage(sizing record.Sizing) *fracgpuv1.Sizing {
+	if sizing.PeakMiB == 0 {
+		return nil
+	}
+	return &fracgpuv1.Sizing{PeakMemoryMib: int32(sizing.PeakMiB), PeakComputePercent: peakCompute(sizing), SmallerShare: sizing.Smaller, LargerShare: sizing.Larger}
+}
+
+func peakCompute(sizing record.Sizing) *int32 {
+	if !sizing.Compute.Measured {
+		return nil
+	}
+	return new(int32(sizing.Compute.PeakPercent))
 }
 
 func optional(value float64, set bool) *float64 {
@@ -126,10 +145,14 @@ func cardMessage(card ledger.CardView) *fracgpuv1.Gpu {
 }
 
 func eventMessage(event record.Event) *fracgpuv1.Event {
-	return &fracgpuv1.Event{
+	message := &fracgpuv1.Event{
 		Time: timestamppb.New(event.Time), Kind: string(event.Kind), LeaseId: event.Lease, Owner: event.Owner.Name, Message: event.Message, Reason: event.Reason,
 		Count: int32(event.Count), Task: event.Task, ExitStatus: optionalInt(event.ExitStatus),
 	}
+	if event.Kind == record.EventEnded && event.Held != nil {
+		message.Sizing = sizingMessage(event.Held.Sizing)
+	}
+	return message
 }
 
 func optionalInt[Int ~int](value *Int) *int32 {

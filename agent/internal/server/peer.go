@@ -17,12 +17,6 @@ import (
 	"github.com/fracgpu/fracgpu/internal/proc"
 )
 
-// peerCredentials takes the caller from the kernel. Nothing that a request says can change who it is from.
-type peerCredentials struct {
-	credentials.TransportCredentials
-	limits *limiter
-}
-
 type peerInfo struct {
 	credentials.CommonAuthInfo
 	caller  policy.Caller
@@ -31,34 +25,63 @@ type peerInfo struct {
 
 func (peerInfo) AuthType() string { return "peercred" }
 
-func (c peerCredentials) Clone() credentials.TransportCredentials { return c }
+// peerConn is a connection whose caller is known.
+type peerConn struct {
+	net.Conn
+	peer   peerInfo
+	unread []byte // what was read to tell its protocol
+}
 
-func (c peerCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+func (c *peerConn) Read(into []byte) (int, error) {
+	if len(c.unread) == 0 {
+		return c.Conn.Read(into)
+	}
+	count := copy(into, c.unread)
+	c.unread = c.unread[count:]
+	return count, nil
+}
+
+// identify takes the caller from the kernel. Nothing that a request says can change who it is from.
+func identify(conn net.Conn, limits *limiter) (*peerConn, error) {
 	ucred, err := proc.Peer(conn)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	gids, err := proc.PeerGroups(conn.(*net.UnixConn))
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	uid := int(ucred.Uid)
-	conn, surplus := c.limits.connect(uid, conn)
+	conn, surplus := limits.connect(uid, conn)
 	if surplus {
-		return conn, peerInfo{caller: policy.Caller{User: record.User{UID: uid}}, surplus: true}, nil
+		return &peerConn{Conn: conn, peer: peerInfo{caller: policy.Caller{User: record.User{UID: uid}}, surplus: true}}, nil
 	}
 	// The pid may have been reused since the peer connected; a process of another user is never taken for it.
 	process, _ := proc.Find(int(ucred.Pid))
 	if owner, err := process.UID(); err != nil || (owner != uid && uid != 0) {
 		process = proc.Info{}
 	}
-	return conn, peerInfo{caller: policy.Caller{
+	return &peerConn{Conn: conn, peer: peerInfo{caller: policy.Caller{
 		User:     record.User{UID: uid, Name: proc.UserName(uid)},
 		Groups:   groupsOf(uid, append(gids, ucred.Gid)),
 		Process:  process.ID,
 		Operator: uid == 0 || uid == os.Getuid(),
-	}}, nil
+	}}}, nil
 }
+
+// peerCredentials hands gRPC the caller of a connection.
+type peerCredentials struct {
+	credentials.TransportCredentials
+}
+
+func (c peerCredentials) Clone() credentials.TransportCredentials { return c }
+
+func (peerCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	return conn, conn.(*peerConn).peer, nil
+}
+
+// httpPeerKey is where the context of a call that came as JSON has its caller.
+type httpPeerKey struct{}
 
 // groupsOf returns the numbers and names of the groups that the process has, and of those
 // that its account has: someone just added to a group need not log in again.
@@ -100,6 +123,9 @@ func findUser(text string) (policy.Caller, error) {
 func callerOf(ctx context.Context) policy.Caller { return peerOf(ctx).caller }
 
 func peerOf(ctx context.Context) peerInfo {
+	if from, isHTTP := ctx.Value(httpPeerKey{}).(peerInfo); isHTTP {
+		return from
+	}
 	from, _ := peer.FromContext(ctx)
 	return from.AuthInfo.(peerInfo)
 }

@@ -102,6 +102,7 @@ func toRequest(request *fracgpuv1.CreateLeaseRequest) (policy.Request, error) {
 		Replicas: int(request.GetReplicas()), Bound: request.GetBindToCaller(), NoExpiry: request.GetNoExpiry(),
 	}
 	asked.Movable = request.GetMovable()
+	asked.InProcess = request.GetInProcess()
 	if request.GetBurst() != "" {
 		if asked.Spec.Burst, err = share.Parse(request.GetBurst()); err != nil {
 			return policy.Request{}, invalid("burst: %v", err)

@@ -1,14 +1,10 @@
-// Package server is the gRPC face of the daemon. It checks and translates; the ledger decides.
+// Package server is the face of the daemon. It checks and translates; the ledger decides.
 package server
 
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net"
-	"os"
-	"path/filepath"
-	"time"
+	"net/http"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
@@ -22,17 +18,27 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/loop"
 	"github.com/fracgpu/fracgpu/agent/internal/refusal"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
-	"github.com/fracgpu/fracgpu/systemd"
 )
 
-const maxMessageBytes = 64 << 10
+// Limits on a call.
+const (
+	maxMessageBytes = 64 << 10
+	maxHeaderBytes  = 16 << 10
+)
+
+// Server is the API, as gRPC and as JSON.
+type Server struct {
+	grpc   *grpc.Server
+	json   *http.Server
+	limits *limiter
+}
 
 // New returns the server. Calls wait until ready is closed, so that none sees a host that is half discovered.
-func New(backend Backend, ready <-chan struct{}) *grpc.Server {
+func New(backend Backend, ready <-chan struct{}) (*Server, error) {
 	limits := &limiter{users: map[int]*allowance{}}
 	server := grpc.NewServer(
-		grpc.Creds(peerCredentials{insecure.NewCredentials(), limits}),
-		grpc.ConnectionTimeout(10*time.Second), grpc.MaxHeaderListSize(16<<10),
+		grpc.Creds(peerCredentials{insecure.NewCredentials()}),
+		grpc.ConnectionTimeout(greetingTimeout), grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.StreamInterceptor(func(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
 			end, err := limits.begin(stream.Context())
 			if err != nil {
@@ -64,36 +70,8 @@ func New(backend Backend, ready <-chan struct{}) *grpc.Server {
 	checks.SetServingStatus(fracgpuv1.LeaseService_ServiceDesc.ServiceName, healthv1.HealthCheckResponse_SERVING)
 	healthv1.RegisterHealthServer(server, checks)
 	reflection.Register(server)
-	return server
-}
-
-// Listen opens the socket to every local user. It takes the place of a dead daemon's socket, and of nothing else.
-func Listen(path string) (net.Listener, error) {
-	if activated, err := systemd.Listener(); activated != nil || err != nil {
-		return activated, err
-	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return nil, err
-	}
-	if info, err := os.Lstat(path); err == nil {
-		if info.Mode()&os.ModeSocket == 0 {
-			return nil, fmt.Errorf("%s exists and is not a socket", path)
-		}
-		if conn, err := net.Dial("unix", path); err == nil {
-			conn.Close()
-			return nil, fmt.Errorf("another fracgpud is already running on %s", path)
-		}
-		_ = os.Remove(path)
-	}
-	listener, err := net.Listen("unix", path)
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Chmod(path, 0o666); err != nil {
-		listener.Close()
-		return nil, err
-	}
-	return listener, nil
+	json, err := newJSONServer(server)
+	return &Server{grpc: server, json: json, limits: limits}, err
 }
 
 // A reason that is not listed is FAILED_PRECONDITION: asking again will not help.

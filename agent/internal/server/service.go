@@ -62,7 +62,9 @@ func (s *service) AttachLease(ctx context.Context, request *fracgpuv1.AttachLeas
 	if err != nil {
 		return nil, err
 	}
-	return &fracgpuv1.AttachLeaseResponse{Lease: leaseMessage(leases[0], true)}, nil
+	attached := leaseMessage(leases[0], true)
+	setEnvironment(attached, leases[0].Environment(true))
+	return &fracgpuv1.AttachLeaseResponse{Lease: attached}, nil
 }
 
 // find returns the id that the caller means by an id or a name.

@@ -79,6 +79,9 @@ type CreateLeaseRequest struct {
 	StartSlice *int32 `protobuf:"varint,23,opt,name=start_slice,json=startSlice,proto3,oneof" json:"start_slice,omitempty"`
 	// How many time-slices the card may have with this one, in place of the host's timeslice.replicas. It is for admins.
 	MaxTimeslices int32 `protobuf:"varint,24,opt,name=max_timeslices,json=maxTimeslices,proto3" json:"max_timeslices,omitempty"`
+	// With bind_to_caller, for a program that uses the share itself and has a life beyond it: the lease ends with the caller,
+	// whatever children that leaves, and its end stops only processes that are on its devices.
+	InProcess     bool `protobuf:"varint,25,opt,name=in_process,json=inProcess,proto3" json:"in_process,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -279,6 +282,13 @@ func (x *CreateLeaseRequest) GetMaxTimeslices() int32 {
 		return x.MaxTimeslices
 	}
 	return 0
+}
+
+func (x *CreateLeaseRequest) GetInProcess() bool {
+	if x != nil {
+		return x.InProcess
+	}
+	return false
 }
 
 type CreateLeaseResponse struct {
@@ -3446,8 +3456,12 @@ type Lease struct {
 	Movable bool  `protobuf:"varint,30,opt,name=movable,proto3" json:"movable,omitempty"`
 	// How much of the host's memory its paused processes have for their GPU memory.
 	PausedMemoryMib int32 `protobuf:"varint,31,opt,name=paused_memory_mib,json=pausedMemoryMib,proto3" json:"paused_memory_mib,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Variables that keep frameworks to the share. Set each only if the user has not. Only its owner and admins see them.
+	EnvDefaults map[string]string `protobuf:"bytes,32,rep,name=env_defaults,json=envDefaults,proto3" json:"env_defaults,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Unset until it has been seen with a process on its card.
+	Sizing        *Sizing `protobuf:"bytes,33,opt,name=sizing,proto3" json:"sizing,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Lease) Reset() {
@@ -3697,6 +3711,93 @@ func (x *Lease) GetPausedMemoryMib() int32 {
 	return 0
 }
 
+func (x *Lease) GetEnvDefaults() map[string]string {
+	if x != nil {
+		return x.EnvDefaults
+	}
+	return nil
+}
+
+func (x *Lease) GetSizing() *Sizing {
+	if x != nil {
+		return x.Sizing
+	}
+	return nil
+}
+
+// Sizing is how much of a lease was used, as far as the daemon's polls have seen, and what would suit its work.
+type Sizing struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of its fullest share.
+	PeakMemoryMib int32 `protobuf:"varint,1,opt,name=peak_memory_mib,json=peakMemoryMib,proto3" json:"peak_memory_mib,omitempty"`
+	// The most of the time in which its processes computed. Unset if that was never measured.
+	PeakComputePercent *int32 `protobuf:"varint,2,opt,name=peak_compute_percent,json=peakComputePercent,proto3,oneof" json:"peak_compute_percent,omitempty"`
+	// A smaller share that would do. Empty if there is none, and it may have flags after it.
+	SmallerShare string `protobuf:"bytes,3,opt,name=smaller_share,json=smallerShare,proto3" json:"smaller_share,omitempty"`
+	// The share to try if the work has failed. Empty unless the memory was nearly full, or exceeded.
+	LargerShare   string `protobuf:"bytes,4,opt,name=larger_share,json=largerShare,proto3" json:"larger_share,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Sizing) Reset() {
+	*x = Sizing{}
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[55]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sizing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sizing) ProtoMessage() {}
+
+func (x *Sizing) ProtoReflect() protoreflect.Message {
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[55]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sizing.ProtoReflect.Descriptor instead.
+func (*Sizing) Descriptor() ([]byte, []int) {
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{55}
+}
+
+func (x *Sizing) GetPeakMemoryMib() int32 {
+	if x != nil {
+		return x.PeakMemoryMib
+	}
+	return 0
+}
+
+func (x *Sizing) GetPeakComputePercent() int32 {
+	if x != nil && x.PeakComputePercent != nil {
+		return *x.PeakComputePercent
+	}
+	return 0
+}
+
+func (x *Sizing) GetSmallerShare() string {
+	if x != nil {
+		return x.SmallerShare
+	}
+	return ""
+}
+
+func (x *Sizing) GetLargerShare() string {
+	if x != nil {
+		return x.LargerShare
+	}
+	return ""
+}
+
 // Device is one share of a lease.
 type Device struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3732,7 +3833,7 @@ type Device struct {
 
 func (x *Device) Reset() {
 	*x = Device{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[55]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3744,7 +3845,7 @@ func (x *Device) String() string {
 func (*Device) ProtoMessage() {}
 
 func (x *Device) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[55]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3757,7 +3858,7 @@ func (x *Device) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Device.ProtoReflect.Descriptor instead.
 func (*Device) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{55}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *Device) GetGpu() int32 {
@@ -3880,7 +3981,7 @@ type Process struct {
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[56]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3892,7 +3993,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[56]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3905,7 +4006,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{56}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *Process) GetPid() int32 {
@@ -3990,7 +4091,7 @@ type Gpu struct {
 
 func (x *Gpu) Reset() {
 	*x = Gpu{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[57]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4002,7 +4103,7 @@ func (x *Gpu) String() string {
 func (*Gpu) ProtoMessage() {}
 
 func (x *Gpu) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[57]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4015,7 +4116,7 @@ func (x *Gpu) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gpu.ProtoReflect.Descriptor instead.
 func (*Gpu) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{57}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *Gpu) GetIndex() int32 {
@@ -4214,7 +4315,7 @@ type Profile struct {
 
 func (x *Profile) Reset() {
 	*x = Profile{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[58]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4226,7 +4327,7 @@ func (x *Profile) String() string {
 func (*Profile) ProtoMessage() {}
 
 func (x *Profile) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[58]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4239,7 +4340,7 @@ func (x *Profile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Profile.ProtoReflect.Descriptor instead.
 func (*Profile) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{58}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *Profile) GetName() string {
@@ -4289,7 +4390,7 @@ type Instance struct {
 
 func (x *Instance) Reset() {
 	*x = Instance{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[59]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4301,7 +4402,7 @@ func (x *Instance) String() string {
 func (*Instance) ProtoMessage() {}
 
 func (x *Instance) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[59]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4314,7 +4415,7 @@ func (x *Instance) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Instance.ProtoReflect.Descriptor instead.
 func (*Instance) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{59}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *Instance) GetProfile() string {
@@ -4373,7 +4474,7 @@ type Warning struct {
 
 func (x *Warning) Reset() {
 	*x = Warning{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[60]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4385,7 +4486,7 @@ func (x *Warning) String() string {
 func (*Warning) ProtoMessage() {}
 
 func (x *Warning) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[60]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4398,7 +4499,7 @@ func (x *Warning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Warning.ProtoReflect.Descriptor instead.
 func (*Warning) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{60}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *Warning) GetCode() string {
@@ -4438,14 +4539,16 @@ type Event struct {
 	// The job or task that it is about.
 	Task string `protobuf:"bytes,8,opt,name=task,proto3" json:"task,omitempty"`
 	// Of a task's command; 128 + N if it died by signal N.
-	ExitStatus    *int32 `protobuf:"varint,9,opt,name=exit_status,json=exitStatus,proto3,oneof" json:"exit_status,omitempty"`
+	ExitStatus *int32 `protobuf:"varint,9,opt,name=exit_status,json=exitStatus,proto3,oneof" json:"exit_status,omitempty"`
+	// At the end of a lease.
+	Sizing        *Sizing `protobuf:"bytes,10,opt,name=sizing,proto3" json:"sizing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[61]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4457,7 +4560,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[61]
+	mi := &file_fracgpu_v1_fracgpu_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4470,7 +4573,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{61}
+	return file_fracgpu_v1_fracgpu_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -4536,12 +4639,19 @@ func (x *Event) GetExitStatus() int32 {
 	return 0
 }
 
+func (x *Event) GetSizing() *Sizing {
+	if x != nil {
+		return x.Sizing
+	}
+	return nil
+}
+
 var File_fracgpu_v1_fracgpu_proto protoreflect.FileDescriptor
 
 const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\n" +
 	"\x18fracgpu/v1/fracgpu.proto\x12\n" +
-	"fracgpu.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x93\x06\n" +
+	"fracgpu.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb2\x06\n" +
 	"\x12CreateLeaseRequest\x12\x14\n" +
 	"\x05share\x18\x01 \x01(\tR\x05share\x12\x1c\n" +
 	"\tisolation\x18\x02 \x01(\tR\tisolation\x12\x14\n" +
@@ -4569,7 +4679,9 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x05burst\x18\x16 \x01(\tR\x05burst\x12$\n" +
 	"\vstart_slice\x18\x17 \x01(\x05H\x00R\n" +
 	"startSlice\x88\x01\x01\x12%\n" +
-	"\x0emax_timeslices\x18\x18 \x01(\x05R\rmaxTimeslicesB\x0e\n" +
+	"\x0emax_timeslices\x18\x18 \x01(\x05R\rmaxTimeslices\x12\x1d\n" +
+	"\n" +
+	"in_process\x18\x19 \x01(\bR\tinProcessB\x0e\n" +
 	"\f_start_slice\"i\n" +
 	"\x13CreateLeaseResponse\x12'\n" +
 	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\x12)\n" +
@@ -4777,7 +4889,8 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x12WatchEventsRequest\x12\x19\n" +
 	"\blease_id\x18\x01 \x01(\tR\aleaseId\">\n" +
 	"\x13WatchEventsResponse\x12'\n" +
-	"\x05event\x18\x01 \x01(\v2\x11.fracgpu.v1.EventR\x05event\"\xe9\b\n" +
+	"\x05event\x18\x01 \x01(\v2\x11.fracgpu.v1.EventR\x05event\"\x9c\n" +
+	"\n" +
 	"\x05Lease\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x12\x1b\n" +
@@ -4815,10 +4928,21 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\rtasks_waiting\x18\x1c \x01(\x05R\ftasksWaiting\x12\x14\n" +
 	"\x05count\x18\x1d \x01(\x05R\x05count\x12\x18\n" +
 	"\amovable\x18\x1e \x01(\bR\amovable\x12*\n" +
-	"\x11paused_memory_mib\x18\x1f \x01(\x05R\x0fpausedMemoryMib\x1a6\n" +
+	"\x11paused_memory_mib\x18\x1f \x01(\x05R\x0fpausedMemoryMib\x12E\n" +
+	"\fenv_defaults\x18  \x03(\v2\".fracgpu.v1.Lease.EnvDefaultsEntryR\venvDefaults\x12*\n" +
+	"\x06sizing\x18! \x01(\v2\x12.fracgpu.v1.SizingR\x06sizing\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xda\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
+	"\x10EnvDefaultsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc8\x01\n" +
+	"\x06Sizing\x12&\n" +
+	"\x0fpeak_memory_mib\x18\x01 \x01(\x05R\rpeakMemoryMib\x125\n" +
+	"\x14peak_compute_percent\x18\x02 \x01(\x05H\x00R\x12peakComputePercent\x88\x01\x01\x12#\n" +
+	"\rsmaller_share\x18\x03 \x01(\tR\fsmallerShare\x12!\n" +
+	"\flarger_share\x18\x04 \x01(\tR\vlargerShareB\x17\n" +
+	"\x15_peak_compute_percent\"\xda\x03\n" +
 	"\x06Device\x12\x10\n" +
 	"\x03gpu\x18\x01 \x01(\x05R\x03gpu\x12\x12\n" +
 	"\x04uuid\x18\x02 \x01(\tR\x04uuid\x12\x1c\n" +
@@ -4901,7 +5025,7 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\aWarning\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x10\n" +
-	"\x03gpu\x18\x03 \x01(\x05R\x03gpu\"\x8e\x02\n" +
+	"\x03gpu\x18\x03 \x01(\x05R\x03gpu\"\xba\x02\n" +
 	"\x05Event\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12\x19\n" +
@@ -4912,7 +5036,9 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x05count\x18\a \x01(\x05R\x05count\x12\x12\n" +
 	"\x04task\x18\b \x01(\tR\x04task\x12$\n" +
 	"\vexit_status\x18\t \x01(\x05H\x00R\n" +
-	"exitStatus\x88\x01\x01B\x0e\n" +
+	"exitStatus\x88\x01\x01\x12*\n" +
+	"\x06sizing\x18\n" +
+	" \x01(\v2\x12.fracgpu.v1.SizingR\x06sizingB\x0e\n" +
 	"\f_exit_status2\xb7\r\n" +
 	"\fLeaseService\x12N\n" +
 	"\vCreateLease\x12\x1e.fracgpu.v1.CreateLeaseRequest\x1a\x1f.fracgpu.v1.CreateLeaseResponse\x12N\n" +
@@ -4954,7 +5080,7 @@ func file_fracgpu_v1_fracgpu_proto_rawDescGZIP() []byte {
 	return file_fracgpu_v1_fracgpu_proto_rawDescData
 }
 
-var file_fracgpu_v1_fracgpu_proto_msgTypes = make([]protoimpl.MessageInfo, 63)
+var file_fracgpu_v1_fracgpu_proto_msgTypes = make([]protoimpl.MessageInfo, 65)
 var file_fracgpu_v1_fracgpu_proto_goTypes = []any{
 	(*CreateLeaseRequest)(nil),        // 0: fracgpu.v1.CreateLeaseRequest
 	(*CreateLeaseResponse)(nil),       // 1: fracgpu.v1.CreateLeaseResponse
@@ -5011,29 +5137,31 @@ var file_fracgpu_v1_fracgpu_proto_goTypes = []any{
 	(*WatchEventsRequest)(nil),        // 52: fracgpu.v1.WatchEventsRequest
 	(*WatchEventsResponse)(nil),       // 53: fracgpu.v1.WatchEventsResponse
 	(*Lease)(nil),                     // 54: fracgpu.v1.Lease
-	(*Device)(nil),                    // 55: fracgpu.v1.Device
-	(*Process)(nil),                   // 56: fracgpu.v1.Process
-	(*Gpu)(nil),                       // 57: fracgpu.v1.Gpu
-	(*Profile)(nil),                   // 58: fracgpu.v1.Profile
-	(*Instance)(nil),                  // 59: fracgpu.v1.Instance
-	(*Warning)(nil),                   // 60: fracgpu.v1.Warning
-	(*Event)(nil),                     // 61: fracgpu.v1.Event
-	nil,                               // 62: fracgpu.v1.Lease.EnvEntry
-	(*durationpb.Duration)(nil),       // 63: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),     // 64: google.protobuf.Timestamp
+	(*Sizing)(nil),                    // 55: fracgpu.v1.Sizing
+	(*Device)(nil),                    // 56: fracgpu.v1.Device
+	(*Process)(nil),                   // 57: fracgpu.v1.Process
+	(*Gpu)(nil),                       // 58: fracgpu.v1.Gpu
+	(*Profile)(nil),                   // 59: fracgpu.v1.Profile
+	(*Instance)(nil),                  // 60: fracgpu.v1.Instance
+	(*Warning)(nil),                   // 61: fracgpu.v1.Warning
+	(*Event)(nil),                     // 62: fracgpu.v1.Event
+	nil,                               // 63: fracgpu.v1.Lease.EnvEntry
+	nil,                               // 64: fracgpu.v1.Lease.EnvDefaultsEntry
+	(*durationpb.Duration)(nil),       // 65: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),     // 66: google.protobuf.Timestamp
 }
 var file_fracgpu_v1_fracgpu_proto_depIdxs = []int32{
-	63, // 0: fracgpu.v1.CreateLeaseRequest.ttl:type_name -> google.protobuf.Duration
-	63, // 1: fracgpu.v1.CreateLeaseRequest.wait_timeout:type_name -> google.protobuf.Duration
-	63, // 2: fracgpu.v1.CreateLeaseRequest.idle:type_name -> google.protobuf.Duration
-	64, // 3: fracgpu.v1.CreateLeaseRequest.starts_at:type_name -> google.protobuf.Timestamp
+	65, // 0: fracgpu.v1.CreateLeaseRequest.ttl:type_name -> google.protobuf.Duration
+	65, // 1: fracgpu.v1.CreateLeaseRequest.wait_timeout:type_name -> google.protobuf.Duration
+	65, // 2: fracgpu.v1.CreateLeaseRequest.idle:type_name -> google.protobuf.Duration
+	66, // 3: fracgpu.v1.CreateLeaseRequest.starts_at:type_name -> google.protobuf.Timestamp
 	54, // 4: fracgpu.v1.CreateLeaseResponse.lease:type_name -> fracgpu.v1.Lease
 	54, // 5: fracgpu.v1.CreateLeaseResponse.leases:type_name -> fracgpu.v1.Lease
 	54, // 6: fracgpu.v1.AttachLeaseResponse.lease:type_name -> fracgpu.v1.Lease
 	54, // 7: fracgpu.v1.GetLeaseResponse.lease:type_name -> fracgpu.v1.Lease
 	54, // 8: fracgpu.v1.ListLeasesResponse.leases:type_name -> fracgpu.v1.Lease
 	54, // 9: fracgpu.v1.ListLeasesResponse.queue:type_name -> fracgpu.v1.Lease
-	63, // 10: fracgpu.v1.RenewLeaseRequest.ttl:type_name -> google.protobuf.Duration
+	65, // 10: fracgpu.v1.RenewLeaseRequest.ttl:type_name -> google.protobuf.Duration
 	54, // 11: fracgpu.v1.RenewLeaseResponse.lease:type_name -> fracgpu.v1.Lease
 	54, // 12: fracgpu.v1.ResizeLeaseResponse.lease:type_name -> fracgpu.v1.Lease
 	54, // 13: fracgpu.v1.PauseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
@@ -5045,92 +5173,95 @@ var file_fracgpu_v1_fracgpu_proto_depIdxs = []int32{
 	21, // 19: fracgpu.v1.LabelLeaseRequest.container:type_name -> fracgpu.v1.Container
 	54, // 20: fracgpu.v1.LabelLeaseResponse.lease:type_name -> fracgpu.v1.Lease
 	54, // 21: fracgpu.v1.ReleaseLeaseResponse.lease:type_name -> fracgpu.v1.Lease
-	57, // 22: fracgpu.v1.GetStatusResponse.gpus:type_name -> fracgpu.v1.Gpu
-	60, // 23: fracgpu.v1.GetStatusResponse.warnings:type_name -> fracgpu.v1.Warning
+	58, // 22: fracgpu.v1.GetStatusResponse.gpus:type_name -> fracgpu.v1.Gpu
+	61, // 23: fracgpu.v1.GetStatusResponse.warnings:type_name -> fracgpu.v1.Warning
 	41, // 24: fracgpu.v1.GetStatusResponse.driver:type_name -> fracgpu.v1.Driver
-	60, // 25: fracgpu.v1.GetStatusResponse.advice:type_name -> fracgpu.v1.Warning
+	61, // 25: fracgpu.v1.GetStatusResponse.advice:type_name -> fracgpu.v1.Warning
 	28, // 26: fracgpu.v1.ListRoomResponse.rooms:type_name -> fracgpu.v1.Room
-	57, // 27: fracgpu.v1.Room.gpu:type_name -> fracgpu.v1.Gpu
+	58, // 27: fracgpu.v1.Room.gpu:type_name -> fracgpu.v1.Gpu
 	29, // 28: fracgpu.v1.Room.profiles:type_name -> fracgpu.v1.ProfileRoom
 	30, // 29: fracgpu.v1.Room.soft:type_name -> fracgpu.v1.SoftRoom
-	57, // 30: fracgpu.v1.DrainGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
-	57, // 31: fracgpu.v1.ResumeGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
-	57, // 32: fracgpu.v1.ResetGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
-	64, // 33: fracgpu.v1.Driver.retry_at:type_name -> google.protobuf.Timestamp
-	64, // 34: fracgpu.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
-	61, // 35: fracgpu.v1.ListHistoryResponse.events:type_name -> fracgpu.v1.Event
-	64, // 36: fracgpu.v1.GetUsageRequest.since:type_name -> google.protobuf.Timestamp
-	64, // 37: fracgpu.v1.GetUsageRequest.until:type_name -> google.protobuf.Timestamp
-	64, // 38: fracgpu.v1.GetUsageResponse.since:type_name -> google.protobuf.Timestamp
-	64, // 39: fracgpu.v1.GetUsageResponse.until:type_name -> google.protobuf.Timestamp
+	58, // 30: fracgpu.v1.DrainGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	58, // 31: fracgpu.v1.ResumeGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	58, // 32: fracgpu.v1.ResetGpuResponse.gpu:type_name -> fracgpu.v1.Gpu
+	66, // 33: fracgpu.v1.Driver.retry_at:type_name -> google.protobuf.Timestamp
+	66, // 34: fracgpu.v1.ListHistoryRequest.since:type_name -> google.protobuf.Timestamp
+	62, // 35: fracgpu.v1.ListHistoryResponse.events:type_name -> fracgpu.v1.Event
+	66, // 36: fracgpu.v1.GetUsageRequest.since:type_name -> google.protobuf.Timestamp
+	66, // 37: fracgpu.v1.GetUsageRequest.until:type_name -> google.protobuf.Timestamp
+	66, // 38: fracgpu.v1.GetUsageResponse.since:type_name -> google.protobuf.Timestamp
+	66, // 39: fracgpu.v1.GetUsageResponse.until:type_name -> google.protobuf.Timestamp
 	46, // 40: fracgpu.v1.GetUsageResponse.rows:type_name -> fracgpu.v1.UsageRow
 	51, // 41: fracgpu.v1.GetUsageResponse.advice:type_name -> fracgpu.v1.Advice
 	49, // 42: fracgpu.v1.GetQuotaResponse.quotas:type_name -> fracgpu.v1.Quota
 	50, // 43: fracgpu.v1.Quota.budgets:type_name -> fracgpu.v1.Budget
-	64, // 44: fracgpu.v1.Budget.renews_at:type_name -> google.protobuf.Timestamp
-	61, // 45: fracgpu.v1.WatchEventsResponse.event:type_name -> fracgpu.v1.Event
-	64, // 46: fracgpu.v1.Lease.created_at:type_name -> google.protobuf.Timestamp
-	64, // 47: fracgpu.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
-	55, // 48: fracgpu.v1.Lease.devices:type_name -> fracgpu.v1.Device
-	62, // 49: fracgpu.v1.Lease.env:type_name -> fracgpu.v1.Lease.EnvEntry
-	56, // 50: fracgpu.v1.Lease.processes:type_name -> fracgpu.v1.Process
-	63, // 51: fracgpu.v1.Lease.idle:type_name -> google.protobuf.Duration
+	66, // 44: fracgpu.v1.Budget.renews_at:type_name -> google.protobuf.Timestamp
+	62, // 45: fracgpu.v1.WatchEventsResponse.event:type_name -> fracgpu.v1.Event
+	66, // 46: fracgpu.v1.Lease.created_at:type_name -> google.protobuf.Timestamp
+	66, // 47: fracgpu.v1.Lease.expires_at:type_name -> google.protobuf.Timestamp
+	56, // 48: fracgpu.v1.Lease.devices:type_name -> fracgpu.v1.Device
+	63, // 49: fracgpu.v1.Lease.env:type_name -> fracgpu.v1.Lease.EnvEntry
+	57, // 50: fracgpu.v1.Lease.processes:type_name -> fracgpu.v1.Process
+	65, // 51: fracgpu.v1.Lease.idle:type_name -> google.protobuf.Duration
 	21, // 52: fracgpu.v1.Lease.container:type_name -> fracgpu.v1.Container
-	64, // 53: fracgpu.v1.Lease.starts_at:type_name -> google.protobuf.Timestamp
-	64, // 54: fracgpu.v1.Lease.yields_at:type_name -> google.protobuf.Timestamp
-	58, // 55: fracgpu.v1.Gpu.profiles:type_name -> fracgpu.v1.Profile
-	59, // 56: fracgpu.v1.Gpu.instances:type_name -> fracgpu.v1.Instance
-	56, // 57: fracgpu.v1.Gpu.unleased_processes:type_name -> fracgpu.v1.Process
-	64, // 58: fracgpu.v1.Event.time:type_name -> google.protobuf.Timestamp
-	0,  // 59: fracgpu.v1.LeaseService.CreateLease:input_type -> fracgpu.v1.CreateLeaseRequest
-	2,  // 60: fracgpu.v1.LeaseService.AttachLease:input_type -> fracgpu.v1.AttachLeaseRequest
-	4,  // 61: fracgpu.v1.LeaseService.GetLease:input_type -> fracgpu.v1.GetLeaseRequest
-	6,  // 62: fracgpu.v1.LeaseService.ListLeases:input_type -> fracgpu.v1.ListLeasesRequest
-	8,  // 63: fracgpu.v1.LeaseService.RenewLease:input_type -> fracgpu.v1.RenewLeaseRequest
-	10, // 64: fracgpu.v1.LeaseService.ResizeLease:input_type -> fracgpu.v1.ResizeLeaseRequest
-	12, // 65: fracgpu.v1.LeaseService.PauseLease:input_type -> fracgpu.v1.PauseLeaseRequest
-	14, // 66: fracgpu.v1.LeaseService.UnpauseLease:input_type -> fracgpu.v1.UnpauseLeaseRequest
-	16, // 67: fracgpu.v1.LeaseService.MakeRoom:input_type -> fracgpu.v1.MakeRoomRequest
-	19, // 68: fracgpu.v1.LeaseService.LabelLease:input_type -> fracgpu.v1.LabelLeaseRequest
-	22, // 69: fracgpu.v1.LeaseService.ReleaseLease:input_type -> fracgpu.v1.ReleaseLeaseRequest
-	24, // 70: fracgpu.v1.LeaseService.GetStatus:input_type -> fracgpu.v1.GetStatusRequest
-	26, // 71: fracgpu.v1.LeaseService.ListRoom:input_type -> fracgpu.v1.ListRoomRequest
-	31, // 72: fracgpu.v1.LeaseService.ReportUnmetOffers:input_type -> fracgpu.v1.ReportUnmetOffersRequest
-	42, // 73: fracgpu.v1.LeaseService.ListHistory:input_type -> fracgpu.v1.ListHistoryRequest
-	44, // 74: fracgpu.v1.LeaseService.GetUsage:input_type -> fracgpu.v1.GetUsageRequest
-	47, // 75: fracgpu.v1.LeaseService.GetQuota:input_type -> fracgpu.v1.GetQuotaRequest
-	33, // 76: fracgpu.v1.LeaseService.DrainGpu:input_type -> fracgpu.v1.DrainGpuRequest
-	35, // 77: fracgpu.v1.LeaseService.ResumeGpu:input_type -> fracgpu.v1.ResumeGpuRequest
-	37, // 78: fracgpu.v1.LeaseService.ResetGpu:input_type -> fracgpu.v1.ResetGpuRequest
-	39, // 79: fracgpu.v1.LeaseService.InstallDriver:input_type -> fracgpu.v1.InstallDriverRequest
-	52, // 80: fracgpu.v1.LeaseService.WatchEvents:input_type -> fracgpu.v1.WatchEventsRequest
-	1,  // 81: fracgpu.v1.LeaseService.CreateLease:output_type -> fracgpu.v1.CreateLeaseResponse
-	3,  // 82: fracgpu.v1.LeaseService.AttachLease:output_type -> fracgpu.v1.AttachLeaseResponse
-	5,  // 83: fracgpu.v1.LeaseService.GetLease:output_type -> fracgpu.v1.GetLeaseResponse
-	7,  // 84: fracgpu.v1.LeaseService.ListLeases:output_type -> fracgpu.v1.ListLeasesResponse
-	9,  // 85: fracgpu.v1.LeaseService.RenewLease:output_type -> fracgpu.v1.RenewLeaseResponse
-	11, // 86: fracgpu.v1.LeaseService.ResizeLease:output_type -> fracgpu.v1.ResizeLeaseResponse
-	13, // 87: fracgpu.v1.LeaseService.PauseLease:output_type -> fracgpu.v1.PauseLeaseResponse
-	15, // 88: fracgpu.v1.LeaseService.UnpauseLease:output_type -> fracgpu.v1.UnpauseLeaseResponse
-	17, // 89: fracgpu.v1.LeaseService.MakeRoom:output_type -> fracgpu.v1.MakeRoomResponse
-	20, // 90: fracgpu.v1.LeaseService.LabelLease:output_type -> fracgpu.v1.LabelLeaseResponse
-	23, // 91: fracgpu.v1.LeaseService.ReleaseLease:output_type -> fracgpu.v1.ReleaseLeaseResponse
-	25, // 92: fracgpu.v1.LeaseService.GetStatus:output_type -> fracgpu.v1.GetStatusResponse
-	27, // 93: fracgpu.v1.LeaseService.ListRoom:output_type -> fracgpu.v1.ListRoomResponse
-	32, // 94: fracgpu.v1.LeaseService.ReportUnmetOffers:output_type -> fracgpu.v1.ReportUnmetOffersResponse
-	43, // 95: fracgpu.v1.LeaseService.ListHistory:output_type -> fracgpu.v1.ListHistoryResponse
-	45, // 96: fracgpu.v1.LeaseService.GetUsage:output_type -> fracgpu.v1.GetUsageResponse
-	48, // 97: fracgpu.v1.LeaseService.GetQuota:output_type -> fracgpu.v1.GetQuotaResponse
-	34, // 98: fracgpu.v1.LeaseService.DrainGpu:output_type -> fracgpu.v1.DrainGpuResponse
-	36, // 99: fracgpu.v1.LeaseService.ResumeGpu:output_type -> fracgpu.v1.ResumeGpuResponse
-	38, // 100: fracgpu.v1.LeaseService.ResetGpu:output_type -> fracgpu.v1.ResetGpuResponse
-	40, // 101: fracgpu.v1.LeaseService.InstallDriver:output_type -> fracgpu.v1.InstallDriverResponse
-	53, // 102: fracgpu.v1.LeaseService.WatchEvents:output_type -> fracgpu.v1.WatchEventsResponse
-	81, // [81:103] is the sub-list for method output_type
-	59, // [59:81] is the sub-list for method input_type
-	59, // [59:59] is the sub-list for extension type_name
-	59, // [59:59] is the sub-list for extension extendee
-	0,  // [0:59] is the sub-list for field type_name
+	66, // 53: fracgpu.v1.Lease.starts_at:type_name -> google.protobuf.Timestamp
+	66, // 54: fracgpu.v1.Lease.yields_at:type_name -> google.protobuf.Timestamp
+	64, // 55: fracgpu.v1.Lease.env_defaults:type_name -> fracgpu.v1.Lease.EnvDefaultsEntry
+	55, // 56: fracgpu.v1.Lease.sizing:type_name -> fracgpu.v1.Sizing
+	59, // 57: fracgpu.v1.Gpu.profiles:type_name -> fracgpu.v1.Profile
+	60, // 58: fracgpu.v1.Gpu.instances:type_name -> fracgpu.v1.Instance
+	57, // 59: fracgpu.v1.Gpu.unleased_processes:type_name -> fracgpu.v1.Process
+	66, // 60: fracgpu.v1.Event.time:type_name -> google.protobuf.Timestamp
+	55, // 61: fracgpu.v1.Event.sizing:type_name -> fracgpu.v1.Sizing
+	0,  // 62: fracgpu.v1.LeaseService.CreateLease:input_type -> fracgpu.v1.CreateLeaseRequest
+	2,  // 63: fracgpu.v1.LeaseService.AttachLease:input_type -> fracgpu.v1.AttachLeaseRequest
+	4,  // 64: fracgpu.v1.LeaseService.GetLease:input_type -> fracgpu.v1.GetLeaseRequest
+	6,  // 65: fracgpu.v1.LeaseService.ListLeases:input_type -> fracgpu.v1.ListLeasesRequest
+	8,  // 66: fracgpu.v1.LeaseService.RenewLease:input_type -> fracgpu.v1.RenewLeaseRequest
+	10, // 67: fracgpu.v1.LeaseService.ResizeLease:input_type -> fracgpu.v1.ResizeLeaseRequest
+	12, // 68: fracgpu.v1.LeaseService.PauseLease:input_type -> fracgpu.v1.PauseLeaseRequest
+	14, // 69: fracgpu.v1.LeaseService.UnpauseLease:input_type -> fracgpu.v1.UnpauseLeaseRequest
+	16, // 70: fracgpu.v1.LeaseService.MakeRoom:input_type -> fracgpu.v1.MakeRoomRequest
+	19, // 71: fracgpu.v1.LeaseService.LabelLease:input_type -> fracgpu.v1.LabelLeaseRequest
+	22, // 72: fracgpu.v1.LeaseService.ReleaseLease:input_type -> fracgpu.v1.ReleaseLeaseRequest
+	24, // 73: fracgpu.v1.LeaseService.GetStatus:input_type -> fracgpu.v1.GetStatusRequest
+	26, // 74: fracgpu.v1.LeaseService.ListRoom:input_type -> fracgpu.v1.ListRoomRequest
+	31, // 75: fracgpu.v1.LeaseService.ReportUnmetOffers:input_type -> fracgpu.v1.ReportUnmetOffersRequest
+	42, // 76: fracgpu.v1.LeaseService.ListHistory:input_type -> fracgpu.v1.ListHistoryRequest
+	44, // 77: fracgpu.v1.LeaseService.GetUsage:input_type -> fracgpu.v1.GetUsageRequest
+	47, // 78: fracgpu.v1.LeaseService.GetQuota:input_type -> fracgpu.v1.GetQuotaRequest
+	33, // 79: fracgpu.v1.LeaseService.DrainGpu:input_type -> fracgpu.v1.DrainGpuRequest
+	35, // 80: fracgpu.v1.LeaseService.ResumeGpu:input_type -> fracgpu.v1.ResumeGpuRequest
+	37, // 81: fracgpu.v1.LeaseService.ResetGpu:input_type -> fracgpu.v1.ResetGpuRequest
+	39, // 82: fracgpu.v1.LeaseService.InstallDriver:input_type -> fracgpu.v1.InstallDriverRequest
+	52, // 83: fracgpu.v1.LeaseService.WatchEvents:input_type -> fracgpu.v1.WatchEventsRequest
+	1,  // 84: fracgpu.v1.LeaseService.CreateLease:output_type -> fracgpu.v1.CreateLeaseResponse
+	3,  // 85: fracgpu.v1.LeaseService.AttachLease:output_type -> fracgpu.v1.AttachLeaseResponse
+	5,  // 86: fracgpu.v1.LeaseService.GetLease:output_type -> fracgpu.v1.GetLeaseResponse
+	7,  // 87: fracgpu.v1.LeaseService.ListLeases:output_type -> fracgpu.v1.ListLeasesResponse
+	9,  // 88: fracgpu.v1.LeaseService.RenewLease:output_type -> fracgpu.v1.RenewLeaseResponse
+	11, // 89: fracgpu.v1.LeaseService.ResizeLease:output_type -> fracgpu.v1.ResizeLeaseResponse
+	13, // 90: fracgpu.v1.LeaseService.PauseLease:output_type -> fracgpu.v1.PauseLeaseResponse
+	15, // 91: fracgpu.v1.LeaseService.UnpauseLease:output_type -> fracgpu.v1.UnpauseLeaseResponse
+	17, // 92: fracgpu.v1.LeaseService.MakeRoom:output_type -> fracgpu.v1.MakeRoomResponse
+	20, // 93: fracgpu.v1.LeaseService.LabelLease:output_type -> fracgpu.v1.LabelLeaseResponse
+	23, // 94: fracgpu.v1.LeaseService.ReleaseLease:output_type -> fracgpu.v1.ReleaseLeaseResponse
+	25, // 95: fracgpu.v1.LeaseService.GetStatus:output_type -> fracgpu.v1.GetStatusResponse
+	27, // 96: fracgpu.v1.LeaseService.ListRoom:output_type -> fracgpu.v1.ListRoomResponse
+	32, // 97: fracgpu.v1.LeaseService.ReportUnmetOffers:output_type -> fracgpu.v1.ReportUnmetOffersResponse
+	43, // 98: fracgpu.v1.LeaseService.ListHistory:output_type -> fracgpu.v1.ListHistoryResponse
+	45, // 99: fracgpu.v1.LeaseService.GetUsage:output_type -> fracgpu.v1.GetUsageResponse
+	48, // 100: fracgpu.v1.LeaseService.GetQuota:output_type -> fracgpu.v1.GetQuotaResponse
+	34, // 101: fracgpu.v1.LeaseService.DrainGpu:output_type -> fracgpu.v1.DrainGpuResponse
+	36, // 102: fracgpu.v1.LeaseService.ResumeGpu:output_type -> fracgpu.v1.ResumeGpuResponse
+	38, // 103: fracgpu.v1.LeaseService.ResetGpu:output_type -> fracgpu.v1.ResetGpuResponse
+	40, // 104: fracgpu.v1.LeaseService.InstallDriver:output_type -> fracgpu.v1.InstallDriverResponse
+	53, // 105: fracgpu.v1.LeaseService.WatchEvents:output_type -> fracgpu.v1.WatchEventsResponse
+	84, // [84:106] is the sub-list for method output_type
+	62, // [62:84] is the sub-list for method input_type
+	62, // [62:62] is the sub-list for extension type_name
+	62, // [62:62] is the sub-list for extension extendee
+	0,  // [0:62] is the sub-list for field type_name
 }
 
 func init() { file_fracgpu_v1_fracgpu_proto_init() }
@@ -5145,15 +5276,16 @@ func file_fracgpu_v1_fracgpu_proto_init() {
 	}
 	file_fracgpu_v1_fracgpu_proto_msgTypes[49].OneofWrappers = []any{}
 	file_fracgpu_v1_fracgpu_proto_msgTypes[55].OneofWrappers = []any{}
-	file_fracgpu_v1_fracgpu_proto_msgTypes[57].OneofWrappers = []any{}
-	file_fracgpu_v1_fracgpu_proto_msgTypes[61].OneofWrappers = []any{}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[56].OneofWrappers = []any{}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[58].OneofWrappers = []any{}
+	file_fracgpu_v1_fracgpu_proto_msgTypes[62].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fracgpu_v1_fracgpu_proto_rawDesc), len(file_fracgpu_v1_fracgpu_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   63,
+			NumMessages:   65,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

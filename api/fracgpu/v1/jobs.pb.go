@@ -159,12 +159,16 @@ type Task struct {
 	// For people: what it waits for, or what has happened to it.
 	Detail string `protobuf:"bytes,11,opt,name=detail,proto3" json:"detail,omitempty"`
 	// Those of its latest attempt.
-	LeaseIds      []string               `protobuf:"bytes,12,rep,name=lease_ids,json=leaseIds,proto3" json:"lease_ids,omitempty"`
-	SubmittedAt   *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=submitted_at,json=submittedAt,proto3" json:"submitted_at,omitempty"`
-	StartedAt     *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
-	EndedAt       *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	LeaseIds    []string               `protobuf:"bytes,12,rep,name=lease_ids,json=leaseIds,proto3" json:"lease_ids,omitempty"`
+	SubmittedAt *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=submitted_at,json=submittedAt,proto3" json:"submitted_at,omitempty"`
+	StartedAt   *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	EndedAt     *timestamppb.Timestamp `protobuf:"bytes,15,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
+	// As in Sizing, for its latest attempt.
+	PeakComputePercent *int32 `protobuf:"varint,16,opt,name=peak_compute_percent,json=peakComputePercent,proto3,oneof" json:"peak_compute_percent,omitempty"`
+	// A smaller share that would do for a task that has succeeded, or a larger one to try for a task that has failed with its memory nearly full.
+	SuggestedShare string `protobuf:"bytes,17,opt,name=suggested_share,json=suggestedShare,proto3" json:"suggested_share,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Task) Reset() {
@@ -300,6 +304,20 @@ func (x *Task) GetEndedAt() *timestamppb.Timestamp {
 		return x.EndedAt
 	}
 	return nil
+}
+
+func (x *Task) GetPeakComputePercent() int32 {
+	if x != nil && x.PeakComputePercent != nil {
+		return *x.PeakComputePercent
+	}
+	return 0
+}
+
+func (x *Task) GetSuggestedShare() string {
+	if x != nil {
+		return x.SuggestedShare
+	}
+	return ""
 }
 
 type CancelJobRequest struct {
@@ -796,7 +814,7 @@ const file_fracgpu_v1_jobs_proto_rawDesc = "" +
 	"\x04user\x18\x03 \x01(\tR\x04user\x12\x12\n" +
 	"\x04wait\x18\x04 \x01(\bR\x04wait\"8\n" +
 	"\x10ListJobsResponse\x12$\n" +
-	"\x04jobs\x18\x01 \x03(\v2\x10.fracgpu.v1.TaskR\x04jobs\"\xf4\x03\n" +
+	"\x04jobs\x18\x01 \x03(\v2\x10.fracgpu.v1.TaskR\x04jobs\"\xed\x04\n" +
 	"\x04Task\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -815,8 +833,11 @@ const file_fracgpu_v1_jobs_proto_rawDesc = "" +
 	"\fsubmitted_at\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\vsubmittedAt\x129\n" +
 	"\n" +
 	"started_at\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x125\n" +
-	"\bended_at\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\aendedAtB\x0e\n" +
-	"\f_exit_status\"\"\n" +
+	"\bended_at\x18\x0f \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\x125\n" +
+	"\x14peak_compute_percent\x18\x10 \x01(\x05H\x01R\x12peakComputePercent\x88\x01\x01\x12'\n" +
+	"\x0fsuggested_share\x18\x11 \x01(\tR\x0esuggestedShareB\x0e\n" +
+	"\f_exit_statusB\x17\n" +
+	"\x15_peak_compute_percent\"\"\n" +
 	"\x10CancelJobRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"\x13\n" +
 	"\x11CancelJobResponse\"\xd8\x01\n" +

@@ -50,6 +50,11 @@ podman='podman --cgroup-manager cgroupfs --events-backend none --storage-driver 
 	job=$soft_job runs_on /dev/nvidia1 $podman run $options --device "$soft" --user 4711
 	pass "root's podman runs on her leases, as root and as another uid, within the MPS limit"
 
+	own='--rm --network none -e TF_FORCE_GPU_ALLOW_GROWTH=false'
+	$podman run $own --device "$soft.plain" image busybox env | grep -qx TF_FORCE_GPU_ALLOW_GROWTH=false
+	$podman run $own --device "$soft" image busybox env | grep -qx TF_FORCE_GPU_ALLOW_GROWTH=true
+	pass "a container gets the defaults for frameworks, and keeps its own values on the device's plain name"
+
 	mkdir -p /etc/docker
 	echo '{"features": {"cdi": true}, "iptables": false, "bridge": "none", "storage-driver": "vfs"}' >/etc/docker/daemon.json
 	systemctl start docker

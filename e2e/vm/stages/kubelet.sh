@@ -41,10 +41,12 @@ $podman import --quiet --change 'ENTRYPOINT ["/bin/busybox", "sleep", "1d"]' /op
 for name in fracgpu-kube job; do $podman save --quiet "localhost/$name:test" | ctr -n k8s.io images import - >/dev/null; done
 
 cat >/etc/kubelet.yaml <<'KUBELET'
+---
 {apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, cgroupDriver: systemd, resolvConf: "", runtimeRequestTimeout: 5m,
   authentication: {webhook: {enabled: false}}, authorization: {mode: AlwaysAllow}, enableServer: false, evictionHard: {memory.available: 1Mi}}
 KUBELET
 systemd-run --quiet --unit kubelet -p Restart=always $files/kubelet --config /etc/kubelet.yaml --kubeconfig $KUBECONFIG --hostname-override gpu-node
+eventually 'kubectl get node gpu-node'
 kubectl -n kube-system create -f $files/plugin.yaml >/dev/null
 
 # pod NAME LIMITS MEMORY [CLAIM] prints a pod that takes that memory, and holds it until /run/sim/sim/NAME.done exists.
@@ -60,7 +62,7 @@ pod() {
 POD
 }
 running() { fracgpuctl leases -o json | jq -c '[.leases[]? | select(.processes[0] and .container.name == "main") | .share] | sort'; }
-await_running() { for _ in 1 2 3; do eventually "[ \"\$(running)\" = '$1' ]" && return; done; }
+await_running() { for _ in 1 2; do eventually "[ \"\$(running)\" = '$1' ]" && return; done; }
 finish() { for name; do touch "/run/sim/sim/$name.done"; done; }
 await_phase() { kubectl wait --timeout 5m --for "jsonpath={.status.phase}=$1" "pod/$2" >/dev/null; }
 lease_ids() { fracgpuctl leases -o json | jq -c '[.leases[]?.id] | sort'; }
@@ -98,6 +100,7 @@ await_running '["3g.40gb","4g.40gb"]'
 pass 'a 3g.40gb and a 4g.40gb pod follow them on the same card'
 
 kubectl create -f - >/dev/null <<'CLAIM'
+---
 {apiVersion: resource.k8s.io/v1, kind: ResourceClaimTemplate, metadata: {name: small},
   spec: {spec: {devices: {requests: [{name: gpu, exactly: {deviceClassName: share.fracgpu.io, capacity: {requests: {memory: 4Gi}}}}]}}}}
 CLAIM

@@ -1,0 +1,66 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"net"
+	"net/http"
+	"strings"
+
+	"connectrpc.com/connect"
+	"connectrpc.com/vanguard"
+	"connectrpc.com/vanguard/vanguardgrpc"
+	"google.golang.org/grpc"
+)
+
+// newJSONServer serves the Connect protocol by turning each request into a call of the gRPC server, so every check and limit holds for both.
+func newJSONServer(calls *grpc.Server) (*http.Server, error) {
+	transcoder, err := vanguardgrpc.NewTranscoder(calls, vanguard.WithCodec(newCodec),
+		vanguard.WithDefaultServiceOptions(vanguard.WithNoTargetCompression()))
+	if err != nil {
+		return nil, err
+	}
+	handler := http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		request.Header.Set("Connect-Protocol-Version", "1") // so that a line of curl need not
+		if err := readBody(request); err != nil {
+			_ = connect.NewErrorWriter().Write(w, request, err)
+			return
+		}
+		transcoder.ServeHTTP(w, request)
+	})
+	return &http.Server{
+		Handler: handler, MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: greetingTimeout,
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, httpPeerKey{}, conn.(*peerConn).peer)
+		},
+	}, nil
+}
+
+// readBody takes in the whole request, since no call has more than one message.
+func readBody(request *http.Request) error {
+	contentType, _, _ := mime.ParseMediaType(request.Header.Get("Content-Type"))
+	if !strings.HasSuffix(contentType, "json") {
+		return connect.NewError(connect.CodeInvalidArgument, errors.New("send a POST with the Content-Type application/json"))
+	}
+	if request.Header.Get("Content-Encoding")+request.Header.Get("Connect-Content-Encoding") != "" {
+		return connect.NewError(connect.CodeInvalidArgument, errors.New("a request cannot be compressed, as that would hide its size"))
+	}
+	body, err := io.ReadAll(io.LimitReader(request.Body, maxMessageBytes+1))
+	if len(body) > maxMessageBytes {
+		return connect.NewError(connect.CodeResourceExhausted, fmt.Errorf("the request is larger than the limit of %d bytes", maxMessageBytes))
+	}
+	request.Body = io.NopCloser(bytes.NewReader(body))
+	return err
+}
+
+// newCodec spells fields as `fracgpuctl -o json` does, and refuses one that it does not know.
+func newCodec(types vanguard.TypeResolver) vanguard.Codec {
+	codec := vanguard.NewJSONCodec(types)
+	codec.MarshalOptions.UseProtoNames = true
+	codec.UnmarshalOptions.DiscardUnknown = false
+	return codec
+}

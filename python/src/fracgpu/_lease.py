@@ -1,0 +1,109 @@
+"""A lease for this very process."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import Any
+
+from . import _cuda
+from ._client import Client, Message
+from ._errors import Error
+from ._keeper import Keeper, OnWarning
+from ._request import Duration, acquire, new_request
+from ._share import Share, put_on
+
+_held: Lease | None = None
+
+
+class Lease(Share):
+    """The share that `lease` has put this process on. It ends with a `with` block, at `release`, or with the process."""
+
+    __module__ = "fracgpu"
+
+    def __init__(self, attached: Message, on_warning: OnWarning | None) -> None:
+        super().__init__(attached["env"])
+        self._pid = os.getpid()
+        before = dict(os.environ)
+        put_on(attached, os.environ)
+        self._replaced = {name: before.get(name) for name in {*before, *os.environ} if before.get(name) != os.environ.get(name)}
+        self._keeper = Keeper(attached, on_warning)
+
+    def __enter__(self) -> Lease:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+    def release(self) -> None:
+        """Gives the share back. All that this process has on the GPU is lost, and its children that are on the share are stopped."""
+        global _held
+        if _held is not self or os.getpid() != self._pid:  # a forked child has a copy of this object
+            return
+        client = Client()
+        _cuda.free_memory()
+        if not self._keeper.has_ended and self._is_on_gpu(client):
+            self._keeper.tell("not_released", "it stays until this process exits, since that has a CUDA context which could not be freed")
+            return
+        _held = None
+        self._keeper.stop()
+        for name, value in self._replaced.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+        client.await_end(client.give_back(self.id, finished=True))
+
+    def _is_on_gpu(self, client: Client) -> bool:
+        """The daemon stops whatever is on a lease that ends, and that must not be the process that only meant to leave a block."""
+        if not _cuda.has_started():
+            return False
+        with contextlib.suppress(Error):
+            client.call("GetStatus", {})  # it has the cards polled
+            return any(process["pid"] == self._pid for process in client.get_lease(id=self.id)["processes"])
+        return False
+
+
+def lease(share: str | float, *, wait: bool | Duration = False, on_warning: OnWarning | None = None, **options: Any) -> Lease:
+    """Puts this process on a share, such as "3g.40gb", "10GiB", 0.25 or "whole". CUDA must not have started yet.
+
+    `wait` is True to queue for room, or for how long. The options are those of `fracgpuctl run`:
+    isolation, compute, count, gpu, model, class_, team, name, burst, ttl and idle. The lease renews itself.
+    `on_warning` is called on another thread with each LeaseWarning; without it they go to Python's `warnings`.
+    """
+    global _held
+    request = {**new_request(share, wait=wait, **options), "in_process": True}
+    if _cuda.has_started():
+        raise Error(
+            "CUDA has already started in this process, and will not look for other devices again\n"
+            "lease before the first use of the GPU, even before torch.cuda.is_available() or jax.devices(); "
+            "in a notebook, restart the kernel; for one share after another, use fracgpu.map",
+            "CUDA_STARTED",
+        )
+    if _held is not None and _held._pid == os.getpid():
+        if not _held._keeper.has_ended:
+            raise Error(f"this process is on lease {_held.id} already; release that first, or ask for several shares with count")
+        _held.release()
+    client = Client()
+    granted = acquire(client, request, show_progress=True)
+    try:
+        _held = Lease(attach(client, granted["id"]), on_warning)
+    except BaseException:
+        client.give_back(granted["id"], finished=False)
+        raise
+    return _held
+
+
+def attach(client: Client, lease_id: str) -> Message:
+    """Makes this process the lease's holder. Only then is it known what holds it to its memory, and so what it will see."""
+    attached: Message = client.call_patiently("AttachLease", {"id": lease_id}, timeout=60)["lease"]
+    if attached["state"] != "active":
+        raise Error(f"lease {lease_id} is {attached['state']}: {attached['detail']}")
+    return attached
+
+
+def current() -> Share | None:
+    """Returns the share that this process is on, however it came there, or None. It does not ask the daemon, so it works in a container."""
+    if _held is not None:
+        return None if _held._keeper.has_ended else _held
+    return Share(os.environ) if os.environ.get("FRACGPU_LEASE") else None

@@ -1,0 +1,57 @@
+"""The recipes, with the real frameworks. `make test-frameworks` installs those, and runs this with no network but loopback."""
+
+import json
+import sys
+from pathlib import Path
+
+from conftest import examples
+
+PYTORCH, RAY, HUB, IPYTHON = examples("docs/recipes.md", "python")
+
+
+def test_pytorch_is_given_a_fraction_that_the_share_holds(boot):
+    watch = (
+        "import torch, unittest.mock\nlimit = unittest.mock.patch('torch.cuda.set_per_process_memory_fraction', autospec=True).start()\n"
+    )
+    boot("L4").python(watch + PYTORCH + "assert 5000 < limit.call_args.args[0] * 23034 < 6144 - 300")
+
+
+def test_jax_does_not_preallocate_and_a_script_can_still_set_its_fraction(boot):
+    boot("L4").python(
+        """
+        os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = "0.2"
+        from jaxlib import xla_client
+        options = xla_client.generate_pjrt_gpu_plugin_options()
+        assert (options["preallocate"], options["memory_fraction"]) == (False, 0.2)
+        """,
+        *["fracgpuctl", "run", "6GiB", "--"],
+    )
+
+
+def test_a_ray_task_gets_one_slice(boot):
+    (device,) = [line for line in boot("A100-80GB").python(RAY).splitlines() if line.startswith("MIG-")]
+    assert "," not in device
+
+
+def test_compose_names_the_leases_device(boot):
+    host = boot("A100-80GB")
+    lease = host.ctl("lease", "10GiB", "--name", "embed", "--ttl", "never")
+    (host.folder / "compose.yaml").write_text(examples("docs/recipes.md", "yaml")[0])
+    model = json.loads(host.run(Path(sys.executable).with_name("docker-compose"), "config", "--format", "json"))
+    assert model["services"]["embed"]["devices"][0]["source"] == lease["cdi_device"]
+
+
+def test_a_hubs_kernel_sees_no_card_until_it_leases(boot):
+    host = boot("L4")
+    (host.folder / "jupyterhub_config.py").write_text(HUB)
+    (host.folder / "ipython_config.py").write_text(IPYTHON)
+    said = host.python("""
+        from jupyterhub.spawner import LocalProcessSpawner
+        from traitlets.config import PyFileConfigLoader
+
+        spawner = LocalProcessSpawner(config=PyFileConfigLoader("jupyterhub_config.py", ".").load_config())
+        cells = "!fracgpu-sim work --for 1ms\\n%gpu 2GiB\\n!fracgpu-sim work --for 1ms"
+        ipython = [sys.executable, "-m", "IPython", "--profile-dir", os.getcwd(), "-c", cells]
+        subprocess.run(ipython, env={**os.environ, **spawner.environment, "IPYTHONDIR": "."}, check=True)
+    """)
+    assert said.index("no CUDA-capable device") < said.index(" holds ")

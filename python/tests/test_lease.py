@@ -1,0 +1,127 @@
+import os
+import signal
+
+from conftest import eventually
+
+
+def test_a_block_holds_a_share_and_the_process_goes_on_without_it(boot):
+    boot("A100-80GB").python("""
+        before = dict(os.environ)
+        assert fracgpu.current() is None
+        with fracgpu.lease("3g.40gb", name="train") as share:
+            assert (share.memory_mib, share.fraction) == (40192, 0.5)
+            assert fracgpu.current() is share
+            assert allocate(30)
+            bystander = subprocess.Popen(["sleep", "60"])
+            assert [held["id"] for held in leases()] == [share.id]
+        assert leases() == [] and fracgpu.current() is None and dict(os.environ) == before
+        assert bystander.poll() is None
+        bystander.kill()
+        error = raised(lambda: fracgpu.lease("1g.10gb"))
+        assert error.reason == "CUDA_STARTED" and "CUDA has already started" in str(error)
+    """)
+
+
+def test_a_library_that_is_only_loaded_has_not_started(boot):
+    boot("L4").python("""
+        ctypes.CDLL("libcuda.so.1")
+        with fracgpu.lease("2GiB"):
+            assert "already" in str(raised(lambda: fracgpu.lease("2GiB")))
+        with fracgpu.lease(0.25):
+            assert not allocate(8)
+    """)
+
+
+def test_each_refusal_has_its_class(boot):
+    boot("A100-80GB").python("""
+        subprocess.run(["fracgpuctl", "lease", "4g.40gb"], check=True)
+        for share, options, kind, reason in [
+            ("4g.40gb", {}, fracgpu.NoRoom, "NO_ROOM"),
+            ("4g.40gb", {"wait": 0.3}, fracgpu.NoRoom, "NO_ROOM"),
+            ("1g.6gb", {}, fracgpu.Refused, "NEVER_FITS"),
+            ("lots", {}, fracgpu.Invalid, "INVALID_REQUEST"),
+            ("1GiB", {"ttl": "soon"}, fracgpu.Invalid, ""),
+            ("1GiB", {"name": "x" * 100000}, fracgpu.Invalid, ""),
+        ]:
+            error = raised(lambda: fracgpu.lease(share, **options))
+            assert (type(error), error.reason) == (kind, reason), error
+        os.environ.update(SLURM_JOB_ID="1", SLURM_JOB_GPUS="3")
+        assert "Slurm gave this job GPU 3" in str(raised(lambda: fracgpu.lease("1GiB", gpu=0)))
+        assert 'no card matches "3"' in str(raised(lambda: fracgpu.lease("1GiB")))
+        os.environ["FRACGPU_SOCKET"] += ".none"
+        assert isinstance(raised(lambda: fracgpu.lease("1GiB")), fracgpu.Unreachable)
+    """)
+
+
+def test_the_lease_ends_with_a_killed_interpreter_whatever_children_it_leaves(boot):
+    host = boot("A100-80GB")
+    script = host.start("""
+        fracgpu.lease("1g.10gb")
+        assert allocate(1)
+        print(subprocess.Popen(["sleep", "60"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).pid)
+        input()
+    """)
+    child = int(script.stdout.readline())
+    script.kill()
+    eventually(lambda: not host.leases())
+    os.kill(child, signal.SIGKILL)  # it fails if the daemon has ended the child
+
+
+def test_a_forked_child_does_not_end_the_lease(boot):
+    boot("L4").python("""
+        warnings.simplefilter("ignore", DeprecationWarning)
+        with fracgpu.lease("2GiB") as share:
+            if os.fork() == 0:
+                sys.exit()
+            os.wait()
+            assert [held["state"] for held in leases()] == ["active"]
+    """)
+
+
+def test_waiting_shows_progress_outlasts_a_restart_and_ends_at_ctrl_c(boot):
+    host = boot("A100-80GB")
+    holder = host.ctl("lease", "whole")
+    patient, interrupted = (host.start('print(fracgpu.lease("1g.10gb", wait=True).memory_mib)') for _ in range(2))
+    for script in (patient, interrupted):
+        assert "in the queue" in script.stdout.readline()
+    interrupted.send_signal(signal.SIGINT)
+    eventually(lambda: len(host.ctl("leases")["queue"]) == 1)
+    host.run("fracgpu-sim", "inject", "restart-daemon")
+    host.ctl("release", holder["id"])
+    assert patient.stdout.read().endswith("9728\n")
+
+
+def test_it_renews_itself_and_passes_warnings_on(boot):
+    said = boot("L4").python("""
+        heard = []
+        with fracgpu.lease("2GiB", ttl=3, on_warning=heard.append):
+            time.sleep(5)
+            assert leases()[0]["state"] == "active"
+            subprocess.run(["fracgpu-sim", "inject", "restart-daemon"], check=True)
+            subprocess.run(["fracgpuctl", "release", "--all"], check=True)
+            while fracgpu.current():
+                time.sleep(0.05)
+        assert "ending" in [warning.kind for warning in heard], heard
+        with fracgpu.lease("2GiB", idle="2s"):
+            while fracgpu.current():
+                time.sleep(0.05)
+    """)
+    assert "LeaseWarning" in said and "it is idle" in said
+
+
+def test_frameworks_get_defaults_that_give_way_to_the_users_own(boot):
+    host = boot("A100-80GB,L4")
+    host.env["TF_FORCE_GPU_ALLOW_GROWTH"] = "false"
+    host.python(
+        """
+        assert fracgpu.current().memory_mib == 6144
+        assert os.environ["CUPY_GPU_MEMORY_LIMIT"] == str(5530 << 20)
+        with fracgpu.lease("2GiB", gpu=1) as share:
+            assert os.environ["CUPY_GPU_MEMORY_LIMIT"] == str(1536 << 20)
+            assert 1500 < share.visible_fraction * 23034 <= 1536
+        with fracgpu.lease("1g.10gb"):
+            assert not {"CUPY_GPU_MEMORY_LIMIT", "XLA_PYTHON_CLIENT_PREALLOCATE", "CUDA_MPS_PIPE_DIRECTORY"} & set(os.environ)
+            assert os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] == "false"
+        """,
+        *["fracgpuctl", "run", "6GiB", "--gpu", "1", "--"],
+    )
