@@ -102,13 +102,21 @@ func TestReferenceOfMetrics(t *testing.T) {
 		}
 		return nil
 	})
-	text += "\n## DCGM fields\n\n| Field | Type | Meaning |\n|---|---|---|\n"
+	heading := "\n\n| Field | Type | Meaning |\n|---|---|---|\n"
+	common, extra := "\n## DCGM fields"+heading, "\n## DCGM fields on request\n\nThese are exported when `metrics.counters_file` names them. A field with `L0`, `NVDEC0`, `NVJPG0` or `NVOFA0` stands for those with higher numbers too."+heading
 	for _, field := range nvml.Fields {
-		kind, help := map[bool]string{true: "counter", false: "gauge"}[field.Counter], field.Help
-		if field.Extra {
-			help += " Only when `metrics.counters_file` names it."
+		kind := map[bool]string{true: "counter", false: "gauge"}[field.Counter]
+		if field.Text {
+			kind = "label"
 		}
-		text += fmt.Sprintf("| `%s` | %s | %s |\n", field.Name, kind, help)
+		row := fmt.Sprintf("| `%s` | %s | %s |\n", field.Name, kind, field.Help)
+		switch {
+		case !field.Extra:
+			common += row
+		case !regexp.MustCompile(`NVLINK.*_L[1-9]|NV(DEC|JPG|OFA)[1-9]`).MatchString(field.Name):
+			extra += row
+		}
 	}
+	text += common + extra
 	expectPage(t, "metrics.md", text)
 }

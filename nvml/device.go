@@ -50,7 +50,7 @@ func (d *Device) Describe() (Card, error) {
 	vgpu := virtualizationResult == gonvml.SUCCESS && virtualization == gonvml.GPU_VIRTUALIZATION_MODE_VGPU
 	card := Card{
 		Index: d.index, UUID: uuid, Model: cmp.Or(model, "NVIDIA GPU"),
-		BusID: text(pci.BusId[:]), PCIDevice: uint16(pci.PciDeviceId >> 16),
+		BusID: text(pci.BusId[:]), PCIDevice: uint16(pci.PciDeviceId >> 16), PCISubsystem: pci.PciSubSystemId,
 		MemoryMiB: toMiB(memory.Total), UsableMiB: toMiB(memory.Total - memory.Reserved),
 		UnifiedMemory: memory.Total == 0,
 		// A guest on a MIG-backed vGPU reports MIG mode but cannot create instances.

@@ -18,28 +18,42 @@ const WholeCard = -1
 // It is not safe for concurrent use.
 type Meter struct {
 	device    *Device
+	fields    []Field
+	counts    map[string]count         // what the fields that are rates last stood at
 	baselines map[int]gonvml.GpmSample // by GPU instance id
 	since     time.Time
 	events    gonvml.EventSet
 	declined  bool // the card reports no events
 }
 
-// NewMeter returns a meter of the card.
-func (d *Device) NewMeter() *Meter {
-	return &Meter{device: d, baselines: map[int]gonvml.GpmSample{}, since: time.Now()}
+type count struct {
+	value float64
+	at    time.Time
 }
+
+// NewMeter returns a meter of all the card's Fields.
+func (d *Device) NewMeter() *Meter {
+	return &Meter{device: d, fields: Fields, counts: map[string]count{}, baselines: map[int]gonvml.GpmSample{}, since: time.Now()}
+}
+
+// SetFields has the meter read only those of Fields. Reading all of them takes hundreds of calls.
+func (m *Meter) SetFields(fields []Field) { m.fields = fields }
 
 // Measure takes a sample. Activity is measured between two calls, which must be over 100 ms apart, so
 // complete is false while something has only its first. The instances are GPU instance ids, or WholeCard with MIG off.
 func (m *Meter) Measure(instances []int) (sample Sample, complete bool) {
 	d := m.device
-	sample = Sample{Card: gpu.Readings{}, Instances: map[int]gpu.Readings{}, Processes: m.processActivity()}
-	for _, field := range Fields {
-		if field.call == nil {
-			continue
-		}
-		if value, result := field.call(d.handle); result == gonvml.SUCCESS {
-			sample.Card[field.Name] = field.scaled(float64(value))
+	sample = Sample{Card: gpu.Readings{}, Texts: map[string]string{}, Instances: map[int]gpu.Readings{}, Processes: m.processActivity()}
+	for _, field := range m.fields {
+		switch {
+		case field.number != nil:
+			if number, result := field.number(d); result == gonvml.SUCCESS {
+				sample.Card[field.Name] = field.scaled(number)
+			}
+		case field.text != nil:
+			if text, result := field.text(d); result == gonvml.SUCCESS {
+				sample.Texts[field.Name] = text
+			}
 		}
 	}
 	if memory, result := d.memory(); result == gonvml.SUCCESS && memory.Total > 0 {
@@ -47,43 +61,65 @@ func (m *Meter) Measure(instances []int) (sample Sample, complete bool) {
 		sample.Card[gpu.FieldMemoryFree] = float64(toMiB(memory.Free))
 		sample.Card[gpu.FieldMemoryUsed] = float64(toMiB(memory.Used))
 		if memory.Version != 0 {
-			sample.Card[fieldMemoryReserved] = float64(toMiB(memory.Reserved))
+			sample.Card[gpu.FieldMemoryReserved] = float64(toMiB(memory.Reserved))
 		}
 	}
 	m.readFieldValues(&sample)
 	return sample, m.readActivity(&sample, instances)
 }
 
+// resetSigns are the field values that ask for a reset when they are not 0.
+var resetSigns = []valueID{
+	{id: gonvml.FI_DEV_GET_GPU_RECOVERY_ACTION}, {id: gonvml.FI_DEV_REMAPPED_PENDING}, {id: gonvml.FI_DEV_REMAPPED_FAILURE}, {id: gonvml.FI_DEV_RETIRED_PENDING},
+}
+
 func (m *Meter) readFieldValues(sample *Sample) {
-	const allLinks = math.MaxUint32
-	values := []gonvml.FieldValue{
-		{FieldId: gonvml.FI_DEV_NVLINK_THROUGHPUT_DATA_TX, ScopeId: allLinks}, {FieldId: gonvml.FI_DEV_NVLINK_THROUGHPUT_DATA_RX, ScopeId: allLinks},
-		{FieldId: gonvml.FI_DEV_GET_GPU_RECOVERY_ACTION},
+	wanted := slices.Clone(resetSigns)
+	for _, field := range m.fields {
+		wanted = append(wanted, field.values...)
 	}
-	names := []string{fieldLinkTraffic, fieldLinkTraffic, ""}
-	for _, field := range Fields {
-		if field.fieldID != 0 {
-			values = append(values, gonvml.FieldValue{FieldId: field.fieldID})
-			names = append(names, field.Name)
+	numbers := m.device.fieldValues(wanted)
+	sample.NeedsReset = slices.ContainsFunc(resetSigns, func(id valueID) bool { return numbers[id] != 0 })
+	for _, field := range m.fields {
+		sum, known := 0.0, false
+		for _, id := range field.values {
+			if number, found := numbers[id]; found {
+				sum, known = sum+number, true
+			}
 		}
-	}
-	if m.device.handle.GetFieldValues(values) != gonvml.SUCCESS {
-		return
-	}
-	for i, value := range values {
-		if gonvml.Return(value.NvmlReturn) != gonvml.SUCCESS {
-			continue
-		}
-		number := numberIn(value)
-		switch value.FieldId {
-		case gonvml.FI_DEV_GET_GPU_RECOVERY_ACTION, gonvml.FI_DEV_REMAPPED_PENDING, gonvml.FI_DEV_REMAPPED_FAILURE, gonvml.FI_DEV_RETIRED_PENDING:
-			sample.NeedsReset = sample.NeedsReset || number != 0
+		if known && field.rate {
+			sum, known = m.growth(field.Name, sum)
 		}
 		// A card with no memory sensor, and every vGPU, answers 0.
-		if names[i] != "" && (names[i] != fieldMemoryTemperature || number != 0) {
-			sample.Card[names[i]] += number
+		if known && (field.Name != fieldMemoryTemperature || sum != 0) {
+			sample.Card[field.Name] = field.scaled(sum)
 		}
 	}
+}
+
+// growth returns by how much a count has grown per second. That is not known at first, nor when a reset has cleared it.
+func (m *Meter) growth(field string, value float64) (rate float64, known bool) {
+	last, found := m.counts[field]
+	m.counts[field] = count{value, time.Now()}
+	return (value - last.value) / time.Since(last.at).Seconds(), found && value >= last.value
+}
+
+// fieldValues returns those of the values that the card has.
+func (d *Device) fieldValues(ids []valueID) map[valueID]float64 {
+	numbers := map[valueID]float64{}
+	values := make([]gonvml.FieldValue, len(ids))
+	for i, id := range ids {
+		values[i] = gonvml.FieldValue{FieldId: id.id, ScopeId: id.scope}
+	}
+	if d.handle.GetFieldValues(values) != gonvml.SUCCESS {
+		return numbers
+	}
+	for i, value := range values {
+		if gonvml.Return(value.NvmlReturn) == gonvml.SUCCESS {
+			numbers[ids[i]] = numberIn(value)
+		}
+	}
+	return numbers
 }
 
 func numberIn(value gonvml.FieldValue) float64 {
@@ -170,7 +206,20 @@ func (m *Meter) Forget(instance int) {
 }
 
 func (m *Meter) compare(before, after gonvml.GpmSample, into gpu.Readings) {
-	fields := slices.DeleteFunc(slices.Clone(Fields), func(f Field) bool { return f.gpm == 0 })
+	var common []Field
+	for _, field := range m.fields {
+		switch {
+		case field.gpm == 0:
+		case field.Extra: // by itself, so that a driver which does not know it fails no other
+			m.compareFields([]Field{field}, before, after, into)
+		default:
+			common = append(common, field)
+		}
+	}
+	m.compareFields(common, before, after, into)
+}
+
+func (m *Meter) compareFields(fields []Field, before, after gonvml.GpmSample, into gpu.Readings) {
 	query := &gonvml.GpmMetricsGetType{NumMetrics: uint32(len(fields)), Sample1: before, Sample2: after}
 	for i, field := range fields {
 		query.Metrics[i].MetricId = uint32(field.gpm)

@@ -19,6 +19,9 @@ type Card struct {
 	MemoryMiB int
 	UsableMiB int // MemoryMiB less what the driver reserves
 
+	// PCISubsystem names the board: its subsystem id and its maker's id, run together.
+	PCISubsystem uint32
+
 	// UnifiedMemory says that the card has no memory of its own, as a GB10. MemoryMiB is then the host's.
 	UnifiedMemory bool
 
@@ -28,6 +31,12 @@ type Card struct {
 	// Fraction is how much of a physical card this device is: 1, less for a vGPU,
 	// and 0 for a vGPU whose parent card is unknown.
 	Fraction float64
+}
+
+// PCIID returns the card's device id and NVIDIA's vendor id, run together: 0x20B210DE.
+func (c Card) PCIID() uint32 {
+	const nvidia = 0x10de
+	return uint32(c.PCIDevice)<<16 | nvidia
 }
 
 // Profile is a kind of MIG GPU instance that a card can make.

@@ -14,17 +14,12 @@ import (
 	"github.com/fracgpu/fracgpu/internal/yamlfile"
 )
 
-// otherKeys lets a file of NVIDIA's hold what has no meaning here.
-type otherKeys struct{}
-
-func (otherKeys) IgnoreOtherKeys() {}
-
 // nvidiaConfig is the configuration of NVIDIA's device plugin.
 type nvidiaConfig struct {
-	otherKeys
+	yamlfile.OtherKeys
 	Version string `yaml:"version"`
 	Flags   struct {
-		otherKeys
+		yamlfile.OtherKeys
 		MIGStrategy string `yaml:"migStrategy"`
 	} `yaml:"flags"`
 	Sharing struct {
@@ -132,22 +127,15 @@ func (c nvidiaConfig) unmet() []string {
 
 // unwrapConfigMap returns a ConfigMap's entry with its name, and any other file as it is.
 func unwrapConfigMap(content []byte, wanted string) (unwrapped []byte, name string, err error) {
-	var object struct {
-		otherKeys
-		Kind string            `yaml:"kind"`
-		Data map[string]string `yaml:"data"`
-	}
-	if _, err := yamlfile.DecodeForeign(content, &object); err != nil {
-		return nil, "", err
-	}
-	names := slices.Sorted(maps.Keys(object.Data))
+	entries, err := yamlfile.ConfigMapEntries(content)
+	names := slices.Sorted(maps.Keys(entries))
 	switch {
-	case object.Kind == "" && wanted == "":
+	case err != nil:
+		return nil, "", err
+	case entries == nil && wanted == "":
 		return content, "", nil
-	case !strings.EqualFold(object.Kind, "ConfigMap"):
-		return nil, "", fmt.Errorf("its kind is %q, and only a ConfigMap has entries", object.Kind)
-	case len(names) == 0:
-		return nil, "", errors.New("the ConfigMap has no data")
+	case entries == nil:
+		return nil, "", errors.New("--nvidia-config-name picks an entry, and only a ConfigMap has entries")
 	case wanted == "" && len(names) == 1:
 		wanted = names[0]
 	case wanted == "" && slices.Contains(names, "default"):
@@ -155,5 +143,5 @@ func unwrapConfigMap(content []byte, wanted string) (unwrapped []byte, name stri
 	case !slices.Contains(names, wanted):
 		return nil, "", fmt.Errorf("give --nvidia-config-name one of the ConfigMap's entries: %q", names)
 	}
-	return []byte(object.Data[wanted]), wanted, nil
+	return []byte(entries[wanted]), wanted, nil
 }

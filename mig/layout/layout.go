@@ -15,10 +15,7 @@ import (
 	"github.com/fracgpu/fracgpu/internal/yamlfile"
 )
 
-const (
-	nvidiaVendor = 0x10de
-	maxDevices   = 64 // of one profile on one card
-)
+const maxDevices = 64 // of one profile on one card
 
 type file struct {
 	Version string            `yaml:"version" required:"true"`
@@ -42,7 +39,7 @@ type Rule struct{ entry rule }
 func (r *Rule) Enabled() bool { return r.entry.Enabled }
 
 type rule struct {
-	Filter   []pciID               `yaml:"device-filter"`
+	Filter   []board               `yaml:"device-filter"`
 	Cards    []cardIndex           `yaml:"devices" required:"true"`
 	Enabled  bool                  `yaml:"mig-enabled" required:"true"`
 	Profiles map[share.Profile]int `yaml:"mig-devices"`
@@ -61,16 +58,37 @@ func (r rule) Validate() error {
 	return nil
 }
 
-// pciID is written as device and vendor run together: 0x20B210DE.
-type pciID uint32
+// board is one entry of a device-filter: device and vendor run together, as in 0x20B710DE,
+// and after a colon perhaps the same of the subsystem. An empty text stands for no filter.
+type board struct {
+	id, subsystem uint32
+	hasSubsystem  bool
+}
 
-func (id *pciID) UnmarshalText(text []byte) error {
-	number, err := strconv.ParseUint(string(text), 0, 32)
-	if err != nil || number <= 0xffff {
-		return fmt.Errorf("%q is not a PCI device and vendor id such as 0x20B210DE", text)
+func (b *board) UnmarshalText(text []byte) error {
+	if len(text) == 0 {
+		return nil
 	}
-	*id = pciID(number)
+	device, subsystem, hasSubsystem := strings.Cut(string(text), ":")
+	id, err := strconv.ParseUint(strings.TrimSpace(device), 0, 32)
+	var subsystemID uint64
+	if err == nil && hasSubsystem {
+		subsystemID, err = strconv.ParseUint(strings.TrimSpace(subsystem), 0, 32)
+	}
+	if err != nil || id <= 0xffff {
+		return fmt.Errorf("%q is not a PCI device and vendor id such as 0x20B710DE, or one with a subsystem such as 0x20B710DE:0x153210DE", text)
+	}
+	*b = board{uint32(id), uint32(subsystemID), hasSubsystem}
 	return nil
+}
+
+func (r rule) letsThrough(card gpu.Card) bool {
+	if len(r.Filter) == 0 || slices.Equal(r.Filter, []board{{}}) {
+		return true
+	}
+	return slices.ContainsFunc(r.Filter, func(b board) bool {
+		return b.id == card.PCIID() && (!b.hasSubsystem || b.subsystem == card.PCISubsystem)
+	})
 }
 
 type cardIndex int
@@ -110,10 +128,8 @@ func Parse(content []byte, name string) (Layout, error) {
 
 // For returns the rule for a card, or nil. mig-parted applies rules in order, so the last match wins.
 func (l Layout) For(card gpu.Card) *Rule {
-	id := pciID(card.PCIDevice)<<16 | nvidiaVendor
 	for _, entry := range slices.Backward(l.rules) {
-		if (len(entry.Filter) == 0 || slices.Contains(entry.Filter, id)) &&
-			(slices.Contains(entry.Cards, allCards) || slices.Contains(entry.Cards, cardIndex(card.Index))) {
+		if entry.letsThrough(card) && (slices.Contains(entry.Cards, allCards) || slices.Contains(entry.Cards, cardIndex(card.Index))) {
 			return &Rule{entry}
 		}
 	}

@@ -40,6 +40,7 @@ type Card struct {
 	Unleased  []gpu.Process
 	sample    gpu.Sample
 	sampledAt time.Time
+	harmless  record.Fault // the last Xid that left the card in service
 	admitted  *order.Admit // what the worker last carried out; nil when that is unknown
 
 	// Its worker.

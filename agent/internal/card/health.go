@@ -1,6 +1,7 @@
 package card
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -53,14 +54,15 @@ func (c *Card) announceHealth(wasUnhealthy string) {
 
 // NoteFault takes the card, or the instance that had the fault, out of leasing, unless the fault is harmless.
 func (c *Card) NoteFault(now time.Time, reported gpu.Fault) {
-	fault := record.Fault{What: "an uncorrectable ECC error", At: now}
+	fault := record.Fault{What: "an uncorrectable ECC error", At: now, Xid: reported.Xid}
 	if reported.Xid != 0 {
-		fault.What = fmt.Sprint("Xid ", reported.Xid)
+		fault.What = fmt.Sprintf("Xid %d: %s", reported.Xid, explain.Xid(reported.Xid))
 	}
 	in := c.instanceWithID(reported.Instance)
 	switch {
 	case slices.Contains(applicationXids, reported.Xid) || slices.Contains(c.settings.Config.Health.IgnoreXids, reported.Xid):
-		c.announce(record.EventXid, in, "reported "+fault.What+", and stays in service")
+		c.harmless = fault
+		c.announce(record.EventXid, in, "reported "+fault.What+"; it stays in service")
 	case in != nil:
 		in.Fault = fault
 		c.announce(record.EventUnhealthy, in, explain.InstanceFault(in))
@@ -70,6 +72,9 @@ func (c *Card) NoteFault(now time.Time, reported gpu.Fault) {
 		c.announceHealth(wasUnhealthy)
 	}
 }
+
+// Xid returns the Xid that keeps the card out of service, or else a recent one that did it no harm, or 0.
+func (c *Card) Xid() int { return cmp.Or(c.Fault.Xid, c.harmless.Xid) }
 
 // instanceWithID returns the record of the instance that the driver knows by that id, or nil.
 func (c *Card) instanceWithID(id int) *record.Instance {
@@ -96,6 +101,9 @@ func (c *Card) Recover(now time.Time) {
 }
 
 func (c *Card) clearFaults(isOver func(record.Fault) bool) {
+	if isOver(c.harmless) {
+		c.harmless = record.Fault{}
+	}
 	if c.Fault.IsSet() && isOver(c.Fault) {
 		wasUnhealthy := c.UnhealthyReason()
 		c.Fault = record.Fault{}

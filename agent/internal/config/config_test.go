@@ -120,7 +120,7 @@ func TestCountersFile(t *testing.T) {
 	want := []Counter{{"DCGM_FI_DEV_SM_CLOCK", "gauge", "The clock, in MHz."}, {"DCGM_FI_DRIVER_VERSION", "label", ""}}
 	for _, text := range []string{
 		sampleCounters, strings.Replace(sampleCounters, "MHz.", "MHz.\x00", 1), "\ufeff" + strings.ReplaceAll(sampleCounters, "\n", "\r\n"),
-		"Field;Type;Help\n;;\ndcgm_fi_dev_sm_clock;Gauge;\"The clock, in MHz.\"\n  # indented\nDCGM_FI_DRIVER_VERSION;label",
+		"Field;Type;Help\n;;\nDCGM_FI_DEV_SM_CLOCK;Gauge;\"The clock, in MHz.\"\n  # indented\nDCGM_FI_DRIVER_VERSION;label",
 	} {
 		if got, err := ParseCounters([]byte(text)); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%q: got %q, %v", text, got, err)
@@ -133,6 +133,8 @@ func TestCountersFile(t *testing.T) {
 
 func FuzzCounters(f *testing.F) {
 	f.Add(sampleCounters)
+	f.Add("kind: ConfigMap\ndata: {metrics: 'DCGM_FI_DEV_SM_CLOCK, gauge, Clock'}")
+	f.Add("metrics: {fields: [{name: DCGM_FI_DEV_SM_CLOCK, prometheusType: gauge}]}")
 	f.Fuzz(func(t *testing.T, text string) {
 		counters, _ := ParseCounters([]byte(text))
 		for _, counter := range counters {

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 
 	"github.com/fracgpu/fracgpu/internal/yamlfile"
-	"github.com/fracgpu/fracgpu/mig/layout"
 )
 
 // Source is where the configuration comes from. It is not safe for concurrent use.
@@ -86,7 +85,7 @@ func Parse(content []byte, read func(path string) ([]byte, error)) (*Config, err
 	if mig := &config.MIG; mig.LayoutFile != "" {
 		content, err := read(mig.LayoutFile)
 		if err == nil {
-			mig.Layout, err = layout.Parse(content, mig.LayoutName)
+			mig.Layout, err = parseLayout(content, mig.LayoutName)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("line %d: mig.layout_file %s: %w", mig.Line, mig.LayoutFile, err)

@@ -45,18 +45,25 @@ type Health struct {
 type Counter struct{ Name, Type, Help string }
 
 var (
-	counterTypes  = []string{"gauge", "counter", "label"}
-	fieldPattern  = regexp.MustCompile(`^DCGM_[A-Z0-9_]+$`)
+	counterTypes  = []string{"gauge", "counter", "untyped", "label"}
+	fieldPattern  = regexp.MustCompile(`(?i)^DCGM_\w+$`)
 	firstFieldEnd = regexp.MustCompile(`(?im)^\s*"?DCGM_\w+"? *([,;\t|])`)
 )
 
-// ParseCounters reads lines of "field, type, help", as dcgm-exporter or a spreadsheet writes them.
+// ParseCounters reads lines of "field, type, help", as dcgm-exporter or a spreadsheet writes them, or a YAML file that holds those.
 func ParseCounters(content []byte) ([]Counter, error) {
 	content, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), content)
 	if err != nil {
 		return nil, err
 	}
 	content = []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ", "\x00", "").Replace(string(content)))
+	if wrapperKey.Match(content) {
+		return unwrapCounters(content)
+	}
+	return parseCSV(content)
+}
+
+func parseCSV(content []byte) ([]Counter, error) {
 	reader := csv.NewReader(bytes.NewReader(content))
 	reader.Comment = '#'
 	reader.FieldsPerRecord = -1
@@ -77,18 +84,30 @@ func ParseCounters(content []byte) ([]Counter, error) {
 		line, _ := reader.FieldPos(0)
 		cells = append(cells, "", "")
 		counter := Counter{
-			Name: strings.ToUpper(strings.TrimSpace(cells[0])), Type: strings.ToLower(strings.Trim(cells[1], ` "`+"\t")),
+			Name: strings.TrimSpace(cells[0]), Type: strings.ToLower(strings.Trim(cells[1], ` "`+"\t")),
 			Help: strings.Trim(strings.Join(cells[2:], ","), ` ,"`+"\t"),
 		}
 		switch {
 		case counter.Name == "" || strings.HasPrefix(counter.Name, "#"):
 		case !fieldPattern.MatchString(counter.Name) && len(counters) == 0 && !slices.Contains(counterTypes, counter.Type): // a heading
-		case !fieldPattern.MatchString(counter.Name):
-			return nil, fmt.Errorf("line %d: %.80q is not a DCGM field's name", line, cells[0])
-		case !slices.Contains(counterTypes, counter.Type):
-			return nil, fmt.Errorf("line %d: the type of %s is %.80q, not gauge, counter or label", line, counter.Name, counter.Type)
-		case !slices.ContainsFunc(counters, func(c Counter) bool { return c.Name == counter.Name }):
-			counters = append(counters, counter)
+		default:
+			if counters, err = addCounter(counters, counter); err != nil {
+				return nil, fmt.Errorf("line %d: %w", line, err)
+			}
 		}
 	}
+}
+
+// addCounter checks a counter, and adds it unless its name is there already.
+func addCounter(counters []Counter, counter Counter) ([]Counter, error) {
+	counter.Type = strings.ToLower(counter.Type)
+	switch {
+	case !fieldPattern.MatchString(counter.Name):
+		return nil, fmt.Errorf("%.80q is not a DCGM field's name", counter.Name)
+	case !slices.Contains(counterTypes, counter.Type):
+		return nil, fmt.Errorf("the type of %s is %.80q, not gauge, counter, untyped or label", counter.Name, counter.Type)
+	case slices.ContainsFunc(counters, func(c Counter) bool { return strings.EqualFold(c.Name, counter.Name) }):
+		return counters, nil
+	}
+	return append(counters, counter), nil
 }

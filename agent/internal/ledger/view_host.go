@@ -36,6 +36,7 @@ type CardView struct {
 	Path        string
 	PathReason  string
 	Healthy     bool
+	Xid         int
 	Drained     bool
 	DrainReason string
 	Sample      gpu.Sample
@@ -55,6 +56,7 @@ type InstanceView struct {
 	Size    int
 	State   card.InstanceState
 	Foreign bool
+	Fault   record.Fault
 	UUIDs   []string
 	Leases  []string
 }
@@ -88,6 +90,7 @@ func (l *Ledger) viewOfCard(c *card.Card, room *place.Card) CardView {
 		State:       c.State,
 		Mode:        c.Mode(),
 		Healthy:     c.UnhealthyReason() == "",
+		Xid:         c.Xid(),
 		Drained:     c.Drained,
 		DrainReason: c.DrainReason,
 		Unleased:    c.Unleased,
@@ -111,7 +114,7 @@ func (l *Ledger) viewOfCard(c *card.Card, room *place.Card) CardView {
 
 func viewOfInstance(c *card.Card, in record.Instance) InstanceView {
 	profile, _ := c.State.Profiles.ByID(in.ProfileID)
-	view := InstanceView{Profile: profile.Name, Start: in.Start, Size: in.Size, State: c.StateOf(in), Foreign: in.Foreign}
+	view := InstanceView{Profile: profile.Name, Start: in.Start, Size: in.Size, State: c.StateOf(in), Foreign: in.Foreign, Fault: in.Fault}
 	view.Leases = grantedLeasesOn(c, func(a *card.Allocation) bool { return a.Instance == in.Serial })
 	for _, compute := range in.Computes {
 		if compute.UUID != "" {

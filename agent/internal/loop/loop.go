@@ -181,7 +181,7 @@ func (l *Loop) Serve(w *worker.Worker, introduced func()) {
 
 func (l *Loop) sample(w *worker.Worker) {
 	uuid := w.Card().UUID
-	interval := func() time.Duration { return l.Config().Metrics.Interval.Duration }
+	settings := func() *config.Metrics { return &l.Config().Metrics }
 	report := func(reading worker.Reading) {
 		for _, fault := range reading.Faults {
 			l.Post(ledger.Faulted{Card: uuid, Fault: fault})
@@ -190,5 +190,5 @@ func (l *Loop) sample(w *worker.Worker) {
 			l.Post(ledger.Sampled{Card: uuid, Sample: *reading.Sample})
 		}
 	}
-	w.Sample(interval, report, l.stopped)
+	w.Sample(settings, report, l.stopped)
 }

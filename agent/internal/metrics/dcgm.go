@@ -1,9 +1,7 @@
 package metrics
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,44 +9,26 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/fracgpu/fracgpu/agent/internal/config"
+	"github.com/fracgpu/fracgpu/agent/internal/counters"
 	"github.com/fracgpu/fracgpu/agent/internal/explain"
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/gpu"
-	"github.com/fracgpu/fracgpu/nvml"
 )
 
-const driverVersionLabel = "DCGM_FI_DRIVER_VERSION"
-
-// selectFields returns the fields to export, and the names in the counters file that NVML cannot supply.
-func selectFields(counters []config.Counter) (selected []nvml.Field, unknown []string) {
-	if counters == nil {
-		return slices.DeleteFunc(slices.Clone(nvml.Fields), func(f nvml.Field) bool { return f.Extra }), nil
-	}
-	for _, counter := range counters {
-		if i := slices.IndexFunc(nvml.Fields, func(f nvml.Field) bool { return f.Name == counter.Name }); i >= 0 && counter.Type != "label" {
-			field := nvml.Fields[i]
-			field.Counter = counter.Type == "counter"
-			field.Help = cmp.Or(counter.Help, field.Help)
-			selected = append(selected, field)
-		} else if counter.Name != driverVersionLabel {
-			unknown = append(unknown, counter.Name)
-		}
-	}
-	return selected, unknown
-}
+var valueTypes = map[string]prometheus.ValueType{"gauge": prometheus.GaugeValue, "counter": prometheus.CounterValue, "untyped": prometheus.UntypedValue}
 
 // CheckCounters returns the warning about a configuration's counters file, which may be empty.
 func CheckCounters(settings *config.Config) ledger.Condition {
 	condition := ledger.Condition{Code: explain.FieldsUnavailable}
-	if _, unknown := selectFields(settings.Metrics.Counters); len(unknown) > 0 {
-		condition.Message = "metrics.counters_file names fields that fracgpu cannot supply: " + strings.Join(unknown, ", ")
+	if problems := counters.Select(settings.Metrics.Counters).Problems; len(problems) > 0 {
+		condition.Message = "metrics.counters_file names " + strings.Join(problems, "; and ")
 	}
 	return condition
 }
 
 func collectDCGM(out chan<- prometheus.Metric, s *snapshot, hostname string) {
-	fields, _ := selectFields(s.counters)
+	selection := counters.Select(s.counters)
 	// A device's figures are a container's only when no other shares the device.
 	users := map[string]record.Container{}
 	for _, lease := range s.leases {
@@ -59,56 +39,91 @@ func collectDCGM(out chan<- prometheus.Metric, s *snapshot, hostname string) {
 		}
 	}
 	for _, card := range s.host.Cards {
-		if !card.Sampled {
-			continue
+		if card.UUID == "" {
+			continue // a vGPU that has no driver yet
 		}
-		labels := append(cardLabels(card), "pci_bus_id", card.BusID, "device", fmt.Sprint("nvidia", card.State.Minor), "modelName", card.Model,
+		common := append(cardLabels(card), "pci_bus_id", card.BusID, "device", fmt.Sprint("nvidia", card.Index), "modelName", card.Model,
 			"Hostname", hostname, "hostname", hostname, // dcgm-exporter has had both spellings
-			"DCGM_FI_DRIVER_VERSION", s.host.DriverVersion)
+			gpu.FieldDriverVersion, s.host.DriverVersion)
 		supported := map[string]bool{}
-		export := func(readings gpu.Readings, labels []string) {
-			for _, field := range fields {
-				kind := prometheus.GaugeValue
-				if field.Counter {
-					kind = prometheus.CounterValue
-				}
-				if value, measured := readings[field.Name]; measured {
-					emit(out, field.Name, field.Help, kind, value, labels...)
-					supported[field.Name] = true
+		for _, e := range entitiesOf(s.host, card) {
+			labels := slices.Concat(common, e.labels, containerLabels(users[e.device]), e.labelsFor(selection.Labels))
+			for _, series := range selection.Series {
+				for _, point := range e.points(series.Field) {
+					emit(out, series.Name, series.Help, valueTypes[series.Type], point.value, slices.Concat(labels, point.labels)...)
+					supported[series.Name] = true
 				}
 			}
 		}
-		readings := maps.Clone(card.Sample.Card)
-		if card.VGPU {
-			readings[gpu.FieldLicence] = flag(!card.State.Unlicensed)
-		}
-		export(readings, slices.Concat(labels, containerLabels(users[card.UUID])))
-		for _, in := range card.State.Instances {
-			profile, _ := card.State.Profiles.ByID(in.ProfileID)
-			own := []string{"GPU_I_PROFILE", profile.Name.String(), "GPU_I_ID", strconv.Itoa(in.ID)}
-			if len(in.Computes) == 1 {
-				own = append(own, containerLabels(users[in.Computes[0].UUID])...)
+		if card.Sampled {
+			for _, series := range selection.Series {
+				gauge(out, "fracgpu_gpu_field_supported", "1 when the card, as it is now, measures the DCGM field.",
+					flag(supported[series.Name]), append(cardLabels(card), "field", series.Name)...)
 			}
-			export(instanceReadings(card, in, profile), slices.Concat(labels, own))
-		}
-		for _, field := range fields {
-			gauge(out, "fracgpu_gpu_field_supported", "1 when the card, as it is now, measures the DCGM field.",
-				flag(supported[field.Name]), append(cardLabels(card), "field", field.Name)...)
 		}
 	}
 }
 
-// instanceReadings takes an instance's memory from its processes, since asking the instance would mean holding its handle.
-func instanceReadings(card ledger.CardView, in gpu.Instance, profile gpu.Profile) gpu.Readings {
-	used := 0
-	for _, process := range card.State.Processes {
-		if slices.ContainsFunc(in.Computes, func(c gpu.Compute) bool { return c.UUID == process.Device }) {
-			used += process.MemoryMiB
+// labelsFor returns the fields that the counters file wants as labels.
+func (e entity) labelsFor(wanted []counters.Export) []string {
+	var labels []string
+	for _, label := range wanted {
+		if text, found := e.texts[label.Field]; found {
+			labels = append(labels, label.Name, text)
+		} else if number, found := e.readings[label.Field]; found {
+			labels = append(labels, label.Name, strconv.FormatFloat(number, 'f', -1, 64))
 		}
 	}
-	readings := gpu.Readings{
-		gpu.FieldMemoryTotal: float64(profile.MemoryMiB), gpu.FieldMemoryUsed: float64(used), gpu.FieldMemoryFree: float64(profile.MemoryMiB - used),
+	return labels
+}
+
+// point is one series of a field, with the labels that tell it from the field's others.
+type point struct {
+	value  float64
+	labels []string
+}
+
+func (e entity) points(field string) []point {
+	const failed = 20 // DCGM's result for a health check
+	window := []string{"window_size_in_ms", fmt.Sprint(gpu.TallyWindow.Milliseconds())}
+	switch {
+	case field == counters.Health:
+		return []point{{failed * flag(!e.healthy), []string{"health_watch", "ALL"}}}
+	case field == gpu.FieldXid && e.xids != nil:
+		return []point{{float64(e.xid), []string{"err_code", strconv.Itoa(e.xid), "err_msg", explain.Xid(e.xid)}}}
+	case field == counters.TotalXids && e.xids != nil:
+		return tallyPoints(e.xids.Total, "xid", strconv.Itoa, nil)
+	case field == counters.RecentXids && e.xids != nil:
+		return tallyPoints(e.xids.Recent, "xid", strconv.Itoa, window)
+	case field == counters.TotalClockEvents && e.clockEvents != nil:
+		return tallyPoints(e.clockEvents.Total, "clock_event", clockEventName, nil)
+	case field == counters.RecentClockEvents && e.clockEvents != nil:
+		return tallyPoints(e.clockEvents.Recent, "clock_event", clockEventName, window)
 	}
-	maps.Copy(readings, card.Sample.Instances[in.ID])
-	return readings
+	if value, measured := e.readings[field]; measured {
+		return []point{{value: value}}
+	}
+	return nil
+}
+
+// tallyPoints has a series for each event. A window in which nothing happened is one series of 0, as in dcgm-exporter.
+func tallyPoints(counts map[int]int, label string, name func(int) string, window []string) []point {
+	var points []point
+	for event, count := range counts {
+		points = append(points, point{float64(count), slices.Concat(window, []string{label, name(event)})})
+	}
+	if len(points) == 0 && window != nil {
+		return []point{{0, window}}
+	}
+	return points
+}
+
+func clockEventName(bit int) string {
+	names := []string{"gpu_idle", "clocks_setting", "power_cap", "hw_slowdown", "sync_boost", "sw_thermal", "hw_thermal", "hw_power_brake", "display_clocks"}
+	for i, name := range names {
+		if bit == 1<<i {
+			return name
+		}
+	}
+	return fmt.Sprintf("%#x", bit)
 }

@@ -37,6 +37,7 @@ func (c *Card) TakeBack() {
 type Fault struct {
 	What string    `json:"what"`
 	At   time.Time `json:"at"`
+	Xid  int       `json:"xid,omitempty"`
 }
 
 // IsSet reports whether there is a fault.

@@ -15,6 +15,7 @@ import (
 	"connectrpc.com/vanguard"
 	"connectrpc.com/vanguard/vanguardgrpc"
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 )
 
 // newJSONServer serves the Connect protocol by turning each request into a call of the gRPC server, so every check and limit holds for both.
@@ -62,5 +63,15 @@ func newCodec(types vanguard.TypeResolver) vanguard.Codec {
 	codec := vanguard.NewJSONCodec(types)
 	codec.MarshalOptions.UseProtoNames = true
 	codec.UnmarshalOptions.DiscardUnknown = false
-	return codec
+	return blamingCodec{codec}
+}
+
+// blamingCodec makes JSON that cannot be read the caller's fault. The library would give it the code "unknown".
+type blamingCodec struct{ *vanguard.JSONCodec }
+
+func (c blamingCodec) Unmarshal(data []byte, message proto.Message) error {
+	if err := c.JSONCodec.Unmarshal(data, message); err != nil {
+		return connect.NewError(connect.CodeInvalidArgument, err)
+	}
+	return nil
 }

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fracgpu/fracgpu/agent/internal/config"
+	"github.com/fracgpu/fracgpu/agent/internal/counters"
 	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/nvml"
 )
@@ -18,11 +20,13 @@ type Reading struct {
 
 // Sample measures the card and listens for its faults, until stopped is closed.
 // It runs beside Do, so that neither a slow step nor a slow sample holds up the other.
-func (w *Worker) Sample(interval func() time.Duration, report func(Reading), stopped <-chan struct{}) {
-	s := &sampler{worker: w}
+func (w *Worker) Sample(settings func() *config.Metrics, report func(Reading), stopped <-chan struct{}) {
+	s := &sampler{worker: w, clockReasons: -1}
 	for {
-		beat := min(faultInterval, interval())
-		report(s.read(interval() - beat/2))
+		s.follow(settings())
+		interval := s.settings.Interval.Duration
+		beat := min(faultInterval, interval)
+		report(s.read(interval - beat/2))
 		select {
 		case <-stopped:
 			return
@@ -36,8 +40,33 @@ type sampler struct {
 	worker    *Worker
 	sampledAt time.Time
 	measured  []gpu.Instance
-	lastXid   int
 	complete  bool
+
+	settings *config.Metrics
+	fields   []nvml.Field
+
+	xids, clockEvents tally
+	clockReasons      int // as last sampled, or -1
+}
+
+// follow takes up a new configuration.
+func (s *sampler) follow(settings *config.Metrics) {
+	if settings != s.settings {
+		s.settings = settings
+		s.fields = counters.Select(settings.Counters).Measured
+		s.complete = false
+	}
+}
+
+// countClockEvents takes each bit of the reasons for an event. What is under way at the first sample has not begun in our time.
+func (s *sampler) countClockEvents(reasons int) {
+	isFirst := s.clockReasons < 0
+	for bit := 1; bit > 0 && bit <= reasons; bit <<= 1 {
+		if reasons&bit != 0 {
+			s.clockEvents.see(bit, !isFirst && s.clockReasons&bit == 0)
+		}
+	}
+	s.clockReasons = reasons
 }
 
 // read returns the card's new faults, and a sample if the last one is older than maxAge or is outdated.
@@ -54,7 +83,7 @@ func (s *sampler) read(maxAge time.Duration) Reading {
 	faults, watching := w.meter.Faults()
 	for _, fault := range faults {
 		if fault.Xid != 0 {
-			s.lastXid = fault.Xid
+			s.xids.see(fault.Xid, true)
 		}
 	}
 	state := w.shown.Load()
@@ -68,9 +97,14 @@ func (s *sampler) read(maxAge time.Duration) Reading {
 	}
 	var sample gpu.Sample
 	s.sampledAt = time.Now()
+	w.meter.SetFields(s.fields)
 	sample, s.complete = w.meter.Measure(ids)
 	if watching {
-		sample.Card[gpu.FieldXid] = float64(s.lastXid)
+		sample.Xids = s.xids.counts()
+	}
+	if reasons, measured := sample.Card[gpu.FieldClockEvents]; measured {
+		s.countClockEvents(int(reasons))
+		sample.ClockEvents = s.clockEvents.counts()
 	}
 	return Reading{Faults: faults, Sample: &sample}
 }

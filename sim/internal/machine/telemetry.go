@@ -11,6 +11,7 @@ import (
 var DefaultReadings = map[string]int{
 	"temperature": 41, "memory-temperature": 47, "power": 62, "energy": 5_000_000, "sm-clock": 1410, "memory-clock": 1593,
 	"ecc-corrected": 0, "ecc-uncorrected": 0, "remap-pending": 0,
+	"clock-events": 0, "power-limit": 300, "fan": 30, "nvlink-kib": 0,
 }
 
 // Reading returns one of them.
@@ -49,11 +50,13 @@ func (c *Card) Field(id int) (value int, known bool) {
 		return c.Reading("ecc-corrected"), true
 	case id == 4 || id == 6:
 		return c.Reading("ecc-uncorrected"), true
+	case id == 138 || id == 139: // a count of KiB sent, or received
+		return c.Reading("nvlink-kib"), c.NVLink != ""
 	case id == 144:
 		return c.Reading("remap-pending"), remaps
 	}
-	throttling, linkTraffic, rows := id >= 74 && id <= 79, id == 138 || id == 139, id >= 142 && id <= 145
-	return 0, id == replays || throttling || (linkTraffic && c.NVLink != "") || (rows && remaps)
+	throttling, rows := id >= 74 && id <= 81, id >= 142 && id <= 145
+	return 0, id == replays || throttling || (rows && remaps)
 }
 
 // NVML's event types.
