@@ -124,7 +124,7 @@ func TestTopInATerminal(t *testing.T) {
 				return nil
 			})
 		}
-		shows("|3g.40gb ", "3.0/4.0GiB  30% ", " 80% ", "▇▇", "41°C")
+		shows("|####", " 3g.40gb ", "3.0/4.0GiB  30% ", " 80% ", "▇▇", "41°C")
 		if coloured := strings.Contains(terminal("capture-pane", "-e", "-p", "-t", session), "\x1b["); coloured != (colourless == "") {
 			t.Errorf("with NO_COLOR=%q, coloured is %v", colourless, coloured)
 		}

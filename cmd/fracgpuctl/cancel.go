@@ -18,7 +18,7 @@ import (
 func (a *app) cancelCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "cancel ID...", Short: "Cancel jobs, tasks, queued requests or bookings",
-		Args: cobra.MinimumNArgs(1), ValidArgsFunction: a.completeJobs,
+		Args: arguments(1, unlimited), ValidArgsFunction: a.completeJobs,
 		RunE: a.action(a.cancelAll),
 	}
 }

@@ -52,7 +52,7 @@ program on it, and sees that its limit holds. It says first what that will chang
 			if dryRun && !withTrial {
 				return errors.New("--dry-run goes with --trial")
 			}
-			return cobra.NoArgs(command, args)
+			return noArguments(command, args)
 		},
 		RunE: a.action(func(ctx context.Context, _ []string) error {
 			d := a.newDoctor(ctx)

@@ -17,7 +17,7 @@ func (a *app) drainCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use: "drain GPU", Short: "Give no new leases on a card; its leases stay (admins only)",
 		Example: `  fracgpuctl drain 3 --reason "new fan on Friday" --wait && fracgpuctl reset 3`,
-		Args:    cobra.ExactArgs(1), ValidArgsFunction: a.completeCards,
+		Args:    arguments(1, 1), ValidArgsFunction: a.completeCards,
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			request.Gpu = args[0]
 			response, err := a.client.DrainGpu(ctx, request)
@@ -34,7 +34,7 @@ func (a *app) drainCommand() *cobra.Command {
 		}),
 	}
 	command.Flags().StringVar(&request.Reason, "reason", "", "why, for those who look at the status")
-	command.Flags().Var(waitFlag{&waiting}, "wait", "wait until it has no lease; --wait=10m gives up after so long")
+	command.Flags().Var(waitFlag{&waiting}, "wait", "wait until it has no lease; --wait 10m gives up after so long")
 	command.Flags().Lookup("wait").NoOptDefVal = forever
 	return command
 }
@@ -67,7 +67,7 @@ func (a *app) awaitEmpty(ctx context.Context, card *fracgpuv1.Gpu, limit time.Du
 func (a *app) resumeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "resume GPU", Short: "Lease a drained or faulted card again (admins only)",
-		Args: cobra.ExactArgs(1), ValidArgsFunction: a.completeCards,
+		Args: arguments(1, 1), ValidArgsFunction: a.completeCards,
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			response, err := a.client.ResumeGpu(ctx, &fracgpuv1.ResumeGpuRequest{Gpu: args[0]})
 			if err != nil {
@@ -87,7 +87,7 @@ func (a *app) resumeCommand() *cobra.Command {
 func (a *app) resetCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "reset GPU", Short: "Reset a card that nothing uses, while the service runs on (admins only)",
-		Args: cobra.ExactArgs(1), ValidArgsFunction: a.completeCards,
+		Args: arguments(1, 1), ValidArgsFunction: a.completeCards,
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			response, err := a.client.ResetGpu(ctx, &fracgpuv1.ResetGpuRequest{Gpu: args[0]})
 			if err != nil {

@@ -21,12 +21,12 @@ func (a *app) driverCommand() *cobra.Command {
 	}
 	var follow, dryRun bool
 	status := &cobra.Command{
-		Use: "status", Short: "Show how the driver stands", Args: cobra.NoArgs,
+		Use: "status", Short: "Show how the driver stands", Args: noArguments,
 		RunE: a.action(func(ctx context.Context, _ []string) error { return a.showDriver(ctx, follow) }),
 	}
 	status.Flags().BoolVar(&follow, "wait", false, "follow an install to its end, and fail if it does")
 	install := &cobra.Command{
-		Use: "install", Short: "Install the driver now (admins only)", Args: cobra.NoArgs,
+		Use: "install", Short: "Install the driver now (admins only)", Args: noArguments,
 		RunE: a.action(func(ctx context.Context, _ []string) error {
 			planned, err := a.client.InstallDriver(ctx, &fracgpuv1.InstallDriverRequest{DryRun: dryRun})
 			if err != nil {

@@ -13,7 +13,7 @@ import (
 func (a *app) eventsCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "events [ID]", Short: "Follow what happens on this host, or to one lease",
-		Args: cobra.MaximumNArgs(1), ValidArgsFunction: a.completeLeases,
+		Args: arguments(0, 1), ValidArgsFunction: a.completeLeases,
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			stream, err := a.client.WatchEvents(ctx, &fracgpuv1.WatchEventsRequest{LeaseId: strings.Join(args, "")})
 			for err == nil {

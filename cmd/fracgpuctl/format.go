@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -62,15 +63,23 @@ func kindOf(device *fracgpuv1.Device) string {
 
 func shapes(lease *fracgpuv1.Lease) string {
 	if len(lease.GetDevices()) == 0 && lease.GetCount() > 1 {
-		return fmt.Sprintf("%d x %s", lease.GetCount(), lease.GetShare())
+		return fmt.Sprintf("%d x %s", lease.GetCount(), askedShare(lease))
 	}
 	if len(lease.GetDevices()) == 0 {
-		return lease.GetShare()
+		return askedShare(lease)
 	}
 	if count := len(lease.GetDevices()); count > 1 {
 		return fmt.Sprintf("%d x %s", count, shape(lease.GetDevices()[0]))
 	}
 	return shape(lease.GetDevices()[0])
+}
+
+// askedShare gives a size in the unit that it was asked in.
+func askedShare(lease *fracgpuv1.Lease) string {
+	if asked, err := share.Parse(lease.GetShare()); err == nil && asked.MemoryMiB > 0 {
+		return asked.Describe()
+	}
+	return lease.GetShare()
 }
 
 func timeLeft(lease *fracgpuv1.Lease) string {
@@ -90,12 +99,14 @@ func describeExpiry(lease *fracgpuv1.Lease) string {
 	return fmt.Sprintf("expires %s (%s)", timeLeft(lease), lease.GetExpiresAt().AsTime().Local().Format("Jan 2 15:04 MST"))
 }
 
+// enforcers words what keeps a share to its memory.
+var enforcers = map[string]string{"hardware": "the hardware", "driver": "the driver", "mps": "MPS", "watchdog": "fracgpu's watchdog"}
+
 func describeDevices(lease *fracgpuv1.Lease) string {
 	var out strings.Builder
 	for _, device := range lease.GetDevices() {
-		fmt.Fprintf(&out, "  GPU %d (%s): %s, %s held by %s\n", device.GetGpu(), device.GetModel(),
-			kindOf(device),
-			size(device.GetMemoryMib()), device.GetLimitEnforcedBy())
+		fmt.Fprintf(&out, "  GPU %d (%s): %s, limited to %s by %s\n",
+			device.GetGpu(), device.GetModel(), kindOf(device), size(device.GetMemoryMib()), cmp.Or(enforcers[device.GetLimitEnforcedBy()], device.GetLimitEnforcedBy()))
 		if limit := describeComputeCap(device); limit != "" {
 			fmt.Fprintf(&out, "    %s; --compute sets another\n", limit)
 		}

@@ -14,7 +14,7 @@ import (
 func (a *app) historyCommand() *cobra.Command {
 	request := &fracgpuv1.ListHistoryRequest{}
 	command := &cobra.Command{
-		Use: "history [ID]", Aliases: []string{"why"}, Args: cobra.MaximumNArgs(1),
+		Use: "history [ID]", Aliases: []string{"why"}, Args: arguments(0, 1),
 		Short: "Show past grants, refusals and reclaims, or what became of one lease or job and which share would suit it",
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			request.LeaseId = strings.Join(args, "")

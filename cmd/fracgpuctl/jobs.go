@@ -107,7 +107,7 @@ func (a *app) awaitJobs(ctx context.Context, ids []string) (*fracgpuv1.ListJobsR
 func (a *app) waitCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "wait JOB...", Short: "Wait for jobs or tasks, and exit as the first that failed",
-		Args: cobra.MinimumNArgs(1), ValidArgsFunction: a.completeJobs,
+		Args: arguments(1, unlimited), ValidArgsFunction: a.completeJobs,
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			list, err := a.awaitJobs(ctx, args)
 			if err != nil {

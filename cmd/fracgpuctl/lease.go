@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
 	"os/signal"
 	"syscall"
 
@@ -31,7 +30,7 @@ func (a *app) leaseCommand() *cobra.Command {
   eval "$(fracgpuctl lease 0.25 -o env)"
   fracgpuctl lease 1g.10gb --count 7 --at "tomorrow 09:00" --ttl 3h
   fracgpuctl lease 12GiB --name embed --ttl never`,
-		Args: cobra.MaximumNArgs(2), ValidArgsFunction: a.completeShares,
+		Args: arguments(0, 2), ValidArgsFunction: a.completeShares,
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			if err := setShare(request, args); err != nil {
 				return err
@@ -44,9 +43,7 @@ func (a *app) leaseCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if note := granted.GetLease().GetNote(); note != "" {
-				fmt.Fprintln(os.Stderr, "fracgpuctl:", note)
-			}
+			tellAll(granted.GetLease().GetNote())
 			signal.Ignore(syscall.SIGPIPE)
 			if err = a.showGranted(granted.GetLease()); err != nil && !repeatable {
 				// Nobody has learnt the id, so nobody would release it.
@@ -89,7 +86,7 @@ func (a *app) envCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "env ID", Short: "Print the variables that put a shell on a lease",
 		Example: `  eval "$(fracgpuctl env 7k2m9q)"`,
-		Args:    cobra.ExactArgs(1), ValidArgsFunction: a.completeLeases,
+		Args:    arguments(1, 1), ValidArgsFunction: a.completeLeases,
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			lease, err := a.getLease(ctx, args[0])
 			switch {
@@ -109,7 +106,7 @@ func (a *app) renewCommand() *cobra.Command {
 	request := &fracgpuv1.RenewLeaseRequest{}
 	command := &cobra.Command{
 		Use: "renew ID", Short: "Make a lease last longer",
-		Args: cobra.ExactArgs(1), ValidArgsFunction: a.completeLeases,
+		Args: arguments(1, 1), ValidArgsFunction: a.completeLeases,
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			ctx, cancel := briefly(ctx)
 			defer cancel()

@@ -21,7 +21,7 @@ func (a *app) listLeases(ctx context.Context, mine bool) (*fracgpuv1.ListLeasesR
 func (a *app) leasesCommand() *cobra.Command {
 	var mine bool
 	command := &cobra.Command{
-		Use: "leases", Short: "List the leases on this host", Args: cobra.NoArgs,
+		Use: "leases", Aliases: []string{"ls", "list", "ps"}, Short: "List the leases on this host", Args: noArguments,
 		RunE: a.action(func(ctx context.Context, _ []string) error {
 			list, err := a.listLeases(ctx, mine)
 			if err != nil {

@@ -22,7 +22,7 @@ func (a *app) logsCommand() *cobra.Command {
 	var follow bool
 	command := &cobra.Command{
 		Use: "logs JOB", Short: "Print the output of one of your jobs or tasks",
-		Args: cobra.ExactArgs(1), ValidArgsFunction: a.completeJobs,
+		Args: arguments(1, 1), ValidArgsFunction: a.completeJobs,
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			tasks, err := a.listJobs(ctx, args[0])
 			if err != nil {

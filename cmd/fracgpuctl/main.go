@@ -39,6 +39,7 @@ const (
 // app is what all commands share.
 type app struct {
 	socket, output string
+	commandPath    string // such as "fracgpuctl driver status"
 	client         *api.Client
 	started        bool // the command line was understood
 	runs           bool // the command is run
@@ -52,7 +53,10 @@ func main() {
 	signals.KeepIgnored()
 	a := &app{}
 	ctx, interruption := untilInterrupted()
-	command, err := a.rootCommand().ExecuteContextC(ctx)
+	root := a.rootCommand()
+	root.SetArgs(asMeant(root, os.Args[1:]))
+	command, err := root.ExecuteContextC(ctx)
+	a.commandPath = command.CommandPath()
 	a.runs = command.Annotations[runsAnnotation] != ""
 	// A run that is interrupted before it has started its command ends as that would have.
 	if s := interruption(); a.runs && s != 0 && err != nil && !errors.As(err, new(exitError)) {
@@ -119,7 +123,7 @@ run exits as its command does, or with 125 when it could not start it.`,
 		a.submitCommand(), a.jobsCommand(), a.logsCommand(), a.waitCommand(), a.cancelCommand(), a.retryCommand(), a.superviseJobCommand(), a.startTaskCommand(),
 		a.resizeCommand(), a.pauseCommand(), a.unpauseCommand(), a.makeRoomCommand(),
 		a.queueCommand(), a.quotaCommand(), a.leasesCommand(), a.statusCommand(), a.eventsCommand(), a.driverCommand(),
-		a.topCommand(), a.usageCommand(), a.historyCommand(), a.doctorCommand(), a.drainCommand(), a.resumeCommand(), a.resetCommand(), a.slurmCommand(), refreshLinkerCacheCommand())
+		a.topCommand(), a.usageCommand(), a.historyCommand(), a.doctorCommand(), a.drainCommand(), a.resumeCommand(), a.resetCommand(), a.slurmCommand(), a.versionCommand(), refreshLinkerCacheCommand())
 	return root
 }
 
@@ -185,7 +189,7 @@ func (a *app) report(err error) int {
 	message, exitStatus := status.Convert(err).Message(), exitFailed
 	switch code := status.Code(err); {
 	case !a.started:
-		message, exitStatus = message+"\nsee `fracgpuctl --help`", exitInvalid
+		message, exitStatus = message+"\nsee `"+a.commandPath+" --help`", exitInvalid
 	case code == codes.InvalidArgument, code == codes.ResourceExhausted && api.Reason(err) == "": // gRPC's word for a message that is too large
 		exitStatus = exitInvalid
 	case code == codes.ResourceExhausted:
@@ -200,6 +204,15 @@ func (a *app) report(err error) int {
 	}
 	fmt.Fprintln(os.Stderr, "fracgpuctl:", message)
 	return exitStatus
+}
+
+// tellAll prints what is said beside a command's result.
+func tellAll(notes ...string) {
+	for _, note := range notes {
+		if note != "" {
+			fmt.Fprintln(os.Stderr, "fracgpuctl:", note)
+		}
+	}
 }
 
 // briefly bounds a call that the daemon answers without waiting for hardware.

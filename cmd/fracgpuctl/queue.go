@@ -25,7 +25,7 @@ func (a *app) listWithForecast(ctx context.Context, mine bool) (*fracgpuv1.ListL
 func (a *app) queueCommand() *cobra.Command {
 	var mine bool
 	command := &cobra.Command{
-		Use: "queue", Short: "Show who waits, for what and until when, and what is booked", Args: cobra.NoArgs,
+		Use: "queue", Short: "Show who waits, for what and until when, and what is booked", Args: noArguments,
 		RunE: a.action(func(ctx context.Context, _ []string) error {
 			list, err := a.listWithForecast(ctx, mine)
 			if err != nil {

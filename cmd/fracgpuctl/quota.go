@@ -13,7 +13,7 @@ import (
 func (a *app) quotaCommand() *cobra.Command {
 	request := &fracgpuv1.GetQuotaRequest{}
 	command := &cobra.Command{
-		Use: "quota", Short: "Show your caps and budgets, your teams', and what counts against them", Args: cobra.NoArgs,
+		Use: "quota", Short: "Show your caps and budgets, your teams', and what counts against them", Args: noArguments,
 		RunE: a.action(func(ctx context.Context, _ []string) error {
 			ctx, cancel := briefly(ctx)
 			defer cancel()

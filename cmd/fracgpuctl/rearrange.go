@@ -18,7 +18,7 @@ func (a *app) resizeCommand() *cobra.Command {
 		Long: "Give a lease another share, under the same id. A soft share changes under its running processes.\n" +
 			"A MIG instance is cut anew when it has no process, or by restarting its restartable job.\n" +
 			"Exit status 3 means no room now, and 4 that this kind of share cannot do it. Either way the lease is as it was.",
-		Args: cobra.RangeArgs(2, 3), ValidArgsFunction: a.completeLeases,
+		Args: arguments(2, 3), ValidArgsFunction: a.completeLeases,
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			finish := showProgress(ctx, func(context.Context) string { return "resizing " + args[0] })
 			response, err := a.client.ResizeLease(ctx, &fracgpuv1.ResizeLeaseRequest{Id: args[0], Share: strings.Join(args[1:], " ")})
@@ -38,7 +38,7 @@ func (a *app) pauseCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "pause LEASE", Short: "Move a lease's work into the host's memory, and free its room",
 		Long: "Move the GPU memory of a lease's processes into the host's memory, and free its room.\nIt is for a whole card or a time-slice, on driver 580 or later.",
-		Args: cobra.ExactArgs(1), ValidArgsFunction: a.completeLeases,
+		Args: arguments(1, 1), ValidArgsFunction: a.completeLeases,
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			return a.changePause(ctx, args[0], func(id string) (*fracgpuv1.Lease, error) {
 				response, err := a.client.PauseLease(ctx, &fracgpuv1.PauseLeaseRequest{Id: id})
@@ -52,7 +52,7 @@ func (a *app) unpauseCommand() *cobra.Command {
 	var wait bool
 	command := &cobra.Command{
 		Use: "unpause LEASE", Short: "Bring a paused lease back onto its card",
-		Args: cobra.ExactArgs(1), ValidArgsFunction: a.completeLeases,
+		Args: arguments(1, 1), ValidArgsFunction: a.completeLeases,
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			return a.changePause(ctx, args[0], func(id string) (*fracgpuv1.Lease, error) {
 				response, err := a.client.UnpauseLease(ctx, &fracgpuv1.UnpauseLeaseRequest{Id: id, Wait: wait})
@@ -91,7 +91,7 @@ func (a *app) makeRoomCommand() *cobra.Command {
 		Use: "make-room SHARE", Short: "Move movable leases and restartable jobs so that a share would fit",
 		Long: "Move movable leases and restartable jobs so that a share would fit. It takes no lease.\n" +
 			"If moves cannot help, it names the fewest leases that are in the way, and exits with 3.",
-		Args: cobra.MaximumNArgs(2), ValidArgsFunction: a.completeShares,
+		Args: arguments(0, 2), ValidArgsFunction: a.completeShares,
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			if err := setShare(request, args); err != nil {
 				return err

@@ -43,7 +43,7 @@ func (a *app) requestFlags(command *cobra.Command, request *fracgpuv1.CreateLeas
 	flags.StringVar(&request.Burst, "burst", "", "take a soft share, which may grow to this `share` while memory is free")
 	flags.Var(ttlFlag{request}, "ttl", "how long the lease lasts, such as 30m, 8h, 2d or never")
 	flags.Var(durationFlag{&request.Idle}, "idle", "give the lease back once it has been idle for so long")
-	flags.Var(waitFlag{request}, "wait", "queue for room; --wait=10m gives up after so long")
+	flags.Var(waitFlag{request}, "wait", "queue for room; --wait 10m gives up after so long")
 	flags.Lookup("wait").NoOptDefVal = forever
 	flags.StringVar(&request.Name, "name", "", "a label, which commands take in place of the id")
 	flags.StringVar(&request.RequestId, "request-id", "", "repeating a request with the same id returns the same lease")
@@ -82,7 +82,7 @@ func (a *app) acquire(ctx context.Context, request *fracgpuv1.CreateLeaseRequest
 	if request.GetRequestId() == "" {
 		request.RequestId = rand.Text()
 	}
-	defer a.followRequest(ctx, request)()
+	stopFollowing := a.followRequest(ctx, request)
 	deadline := time.Now().Add(request.GetWaitTimeout().AsDuration())
 	for lastContact := time.Now(); ; time.Sleep(50 * time.Millisecond) {
 		began := time.Now()
@@ -96,6 +96,8 @@ func (a *app) acquire(ctx context.Context, request *fracgpuv1.CreateLeaseRequest
 			patient = request.GetWaitTimeout().AsDuration() > 0
 		}
 		if !unavailable(err) || !patient {
+			stopFollowing()
+			tellAll(response.GetHints()...)
 			return response, err
 		}
 	}

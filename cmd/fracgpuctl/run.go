@@ -74,9 +74,6 @@ func announce(lease *fracgpuv1.Lease, request *fracgpuv1.CreateLeaseRequest) {
 	if lease.GetBorrowing() || lease.GetIdle() != nil || lease.GetExpiresAt() != nil || lease.GetYieldsAt() != nil {
 		fmt.Fprintf(os.Stderr, "fracgpuctl: lease %s %s;%s", lease.GetId(), describeExpiry(lease), describeTerms(lease)[1:])
 	}
-	if lease.GetNote() != "" {
-		fmt.Fprintln(os.Stderr, "fracgpuctl:", lease.GetNote())
-	}
 }
 
 func (a *app) enter(ctx context.Context, command *cobra.Command, name string, args []string) error {
@@ -98,7 +95,7 @@ const readyFile, startFile = 3, 4
 
 func (a *app) replicaCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "supervise-replica ID -- CMD...", Hidden: true, Args: cobra.MinimumNArgs(2),
+		Use: "supervise-replica ID -- CMD...", Hidden: true, Args: arguments(2, unlimited),
 		Annotations: map[string]string{runsAnnotation: "true"},
 		RunE: a.action(func(_ context.Context, args []string) error {
 			return a.supervise(&fracgpuv1.AttachLeaseRequest{Id: args[0]}, args[1:], func() error {

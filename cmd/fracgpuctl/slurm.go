@@ -21,7 +21,7 @@ import (
 func (a *app) slurmCommand() *cobra.Command {
 	hook := func(name, purpose string, work func(context.Context, slurm.Hooks) error) *cobra.Command {
 		return &cobra.Command{
-			Use: name, Short: purpose, Args: cobra.NoArgs,
+			Use: name, Short: purpose, Args: noArguments,
 			RunE: a.action(func(ctx context.Context, _ []string) error {
 				return work(ctx, slurm.Hooks{Daemon: a.client, Acquire: a.acquire})
 			}),

@@ -38,7 +38,7 @@ func (a *app) getHost(ctx context.Context) (host, error) {
 
 func (a *app) statusCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "status", Short: "Show each card, who holds what, and what still fits", Args: cobra.NoArgs,
+		Use: "status", Short: "Show each card, who holds what, and what still fits", Args: noArguments,
 		RunE: a.action(func(ctx context.Context, _ []string) error {
 			h, err := a.getHost(ctx)
 			if err != nil {
@@ -87,11 +87,14 @@ func (h host) describe() string {
 		if note := condition(card); note != "" {
 			fmt.Fprintf(&out, "  %s\n", note)
 		}
-		if len(card.GetInstances()) > 0 || len(card.GetLeaseIds()) > 0 {
-			fmt.Fprintf(&out, "  %s\n", drawBar(h.segments(card), 72))
+		if segments := h.segments(card); len(segments) > 0 {
+			fmt.Fprintln(&out, strings.Join(drawBar("  ", segments, 72), "\n"))
 		}
 		out.WriteString(table("  ", h.occupants(card)))
-		fmt.Fprintf(&out, "  fits now: %s\n", cmp.Or(strings.Join(card.GetFits(), ", "), "nothing"))
+		fmt.Fprintf(&out, "  %s\n", describeFits(card))
+	}
+	if marks := h.describeMarks(); marks != "" {
+		fmt.Fprintf(&out, "\n%s\n", marks)
 	}
 	if queue := h.describeQueue(); queue != "" {
 		out.WriteString("\n" + queue)
@@ -103,6 +106,10 @@ func (h host) describe() string {
 		fmt.Fprintf(&out, "warning: %s\n", warning.GetMessage())
 	}
 	return out.String()
+}
+
+func describeFits(card *fracgpuv1.Gpu) string {
+	return "fits now: " + cmp.Or(strings.Join(card.GetFits(), ", "), card.GetFitsNote(), "nothing")
 }
 
 // describeQueue shows the leases that are on no card: those that are paused, wait or are booked.

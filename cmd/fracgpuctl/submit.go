@@ -62,7 +62,7 @@ func (a *app) submitCommand() *cobra.Command {
 	}
 	a.requestFlags(command, lease)
 	flags := command.Flags()
-	flags.Lookup("wait").Usage = "a job always queues; with --wait=10m its tasks fail once one has waited for so long"
+	flags.Lookup("wait").Usage = "a job always queues; with --wait 10m its tasks fail once one has waited for so long"
 	flags.Lookup("request-id").Usage = "repeating a submission with the same id returns the same job"
 	flags.Var(positiveFlag{into: &lease.Replicas}, "replicas", "start `N` copies for each task, each on its own share")
 	flags.Var(positiveFlag{into: &request.Array}, "array", "run it as `N` tasks, each with its own share and $FRACGPU_TASK")
@@ -70,13 +70,6 @@ func (a *app) submitCommand() *cobra.Command {
 	flags.StringSliceVar(&request.After, "after", nil, "start once this `job` or task has succeeded; it may be repeated")
 	flags.BoolVar(&request.Restartable, "restartable", false, "queue a task again if it is preempted or its card fails")
 	return command
-}
-
-func shareAndCommand(command *cobra.Command, args []string) error {
-	if dash := command.ArgsLenAtDash(); dash < 0 || dash > 2 || dash == len(args) {
-		return fmt.Errorf("usage: fracgpuctl %s SHARE [flags] -- CMD [ARG...]", command.Name())
-	}
-	return nil
 }
 
 // submit gives the request an id, and leaves a supervisor for it.
@@ -124,10 +117,8 @@ func (a *app) launch(folder supervisor.Folder, retry string) error {
 	if err != nil {
 		return err
 	}
-	warning, err := supervisor.Launch(socket, folder, retry)
-	if warning != "" {
-		fmt.Fprintln(os.Stderr, "fracgpuctl:", warning)
-	}
+	notes, err := supervisor.Launch(socket, folder, retry)
+	tellAll(notes...)
 	return err
 }
 
@@ -141,7 +132,7 @@ func (a *app) showSubmitted(id, verb string) error {
 func (a *app) retryCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "retry JOB", Short: "Queue again the tasks of a job that have not succeeded, or one task",
-		Args: cobra.ExactArgs(1), ValidArgsFunction: a.completeJobs,
+		Args: arguments(1, 1), ValidArgsFunction: a.completeJobs,
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			tasks, err := a.listJobs(ctx, args[0])
 			if err != nil {
@@ -169,7 +160,7 @@ func (a *app) retryCommand() *cobra.Command {
 
 func (a *app) superviseJobCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: supervisor.SuperviseCommand, Hidden: true, Args: cobra.ExactArgs(2),
+		Use: supervisor.SuperviseCommand, Hidden: true, Args: arguments(2, 2),
 		RunE: a.action(func(_ context.Context, args []string) error {
 			return supervisor.Run(a.client, a.socket, supervisor.Folder(args[0]), args[1])
 		}),
@@ -178,7 +169,7 @@ func (a *app) superviseJobCommand() *cobra.Command {
 
 func (a *app) startTaskCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: supervisor.StartCommand, Hidden: true, Args: cobra.MinimumNArgs(2),
+		Use: supervisor.StartCommand, Hidden: true, Args: arguments(2, unlimited),
 		Annotations: map[string]string{runsAnnotation: "true"},
 		RunE: a.action(func(ctx context.Context, args []string) error {
 			lease, err := a.attach(ctx, &fracgpuv1.AttachLeaseRequest{Id: args[0]}, 7*24*time.Hour)

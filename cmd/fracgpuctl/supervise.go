@@ -47,6 +47,9 @@ func (a *app) supervise(request *fracgpuv1.AttachLeaseRequest, argv []string, ma
 		giveBack() // the daemon refuses that if the lease is another command's
 		return err
 	}
+	if !request.GetEnter() {
+		teller.tell(lease.GetNote())
+	}
 	teller.follow(ctx, a)
 	if s := relay.Interrupted(); s != 0 {
 		giveBack()

@@ -19,7 +19,7 @@ const historyLength = 10
 
 func (a *app) topCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "top", Short: "Watch the cards, their holders, and what each uses", Args: cobra.NoArgs,
+		Use: "top", Short: "Watch the cards, their holders, and what each uses", Args: noArguments,
 		RunE: a.action(func(ctx context.Context, _ []string) error {
 			h, err := a.getHost(ctx)
 			if err != nil {
@@ -132,13 +132,18 @@ func (t *top) lines() []string {
 		lines = append(lines, t.paint("! "+warning.GetMessage(), yellow))
 	}
 	for _, card := range t.host.GetGpus() {
-		lines = append(lines, "", t.cardLine(card), " "+drawBar(t.host.segments(card), min(t.width, 82)-2))
+		lines = append(lines, "", t.cardLine(card))
+		lines = append(lines, drawBar(" ", t.host.segments(card), min(t.width, 82)-2)...)
 		for lease, device := range t.host.sharesOn(card) {
 			lines = append(lines, t.leaseLine(lease, device))
 		}
 		for _, p := range card.GetUnleasedProcesses() {
 			lines = append(lines, t.paint(fmt.Sprintf(" no lease: %s (pid %d, %s) holds %s", p.GetCommand(), p.GetPid(), p.GetUser(), size(p.GetMemoryMib())), yellow))
 		}
+		lines = append(lines, " "+describeFits(card))
+	}
+	if marks := t.host.describeMarks(); marks != "" {
+		lines = append(lines, "", marks, "A lease's line shows its memory in use, and how busy it has been.")
 	}
 	if queue := t.host.describeQueue(); queue != "" {
 		lines = append(lines, strings.Split("\n"+strings.TrimSuffix(queue, "\n"), "\n")...)

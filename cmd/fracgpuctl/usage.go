@@ -18,7 +18,7 @@ func (a *app) usageCommand() *cobra.Command {
 	request := &fracgpuv1.GetUsageRequest{}
 	var withUse bool
 	command := &cobra.Command{
-		Use: "usage", Short: "Show GPU-hours, how they were used, their cost, and advice on sizes", Args: cobra.NoArgs,
+		Use: "usage", Short: "Show GPU-hours, how they were used, their cost, and advice on sizes", Args: noArguments,
 		Example: "  fracgpuctl usage --since 2027-01-01 --by team -o csv",
 		RunE: a.action(func(ctx context.Context, _ []string) error {
 			report, err := a.getUsage(ctx, request)

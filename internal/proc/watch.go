@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -11,7 +12,10 @@ const maxWatched = 2048
 
 // Watch answers Alive about the same processes again and again: polling a pidfd is one system call,
 // and reading /proc is several. The zero value is ready. It is not safe for concurrent use.
-type Watch struct{ pidfds map[ID]*watched }
+type Watch struct {
+	pidfds     map[ID]*watched
+	incomplete bool // a process has been asked about for which it has no pidfd
+}
 
 type watched struct {
 	pidfd *os.File
@@ -32,12 +36,24 @@ func (w *Watch) Alive(id ID) bool {
 	return id.Alive()
 }
 
+// AllAlive reports, with one system call, whether it is sure that all the processes that it has been asked about still run.
+func (w *Watch) AllAlive() bool {
+	descriptors := make([]unix.PollFd, 0, len(w.pidfds))
+	for _, known := range w.pidfds {
+		descriptors = append(descriptors, unix.PollFd{Fd: int32(known.pidfd.Fd()), Events: unix.POLLIN})
+	}
+	exited, err := unix.Poll(descriptors, 0)
+	return err == nil && exited == 0 && !w.incomplete
+}
+
 func (w *Watch) open(id ID) bool {
 	if len(w.pidfds) >= maxWatched {
+		w.incomplete = true
 		return id.Alive()
 	}
 	fd, err := unix.PidfdOpen(id.PID, 0)
 	if err != nil {
+		w.incomplete = w.incomplete || !errors.Is(err, unix.ESRCH)
 		return id.Alive() // a kernel before 5.3 has no pidfds
 	}
 	// Checked after it is opened, so that the pidfd is of the process that was checked.

@@ -137,7 +137,16 @@ func (s Share) Describe() string {
 	case s.Fraction > 0:
 		return fmt.Sprintf("%.4g of a card", s.Fraction)
 	}
+	// A size in GB is kept in MiB, in which its owner would not know it again.
+	if gigabytes := int(math.Round(float64(s.MemoryMiB) * (1 << 20) / 1e9)); s.MemoryMiB%1024 != 0 && s == OfGB(gigabytes) {
+		return fmt.Sprintf("%dGB", gigabytes)
+	}
 	return s.String()
+}
+
+// OfGB returns the share of so many times a thousand million bytes.
+func OfGB(gigabytes int) Share {
+	return Share{MemoryMiB: int(math.Ceil(float64(gigabytes) * 1e9 / (1 << 20)))}
 }
 
 // IsProfile reports whether the share names a MIG profile.

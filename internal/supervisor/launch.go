@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,23 +29,23 @@ const (
 	StartCommand     = "start-task"    // LEASE -- CMD...: attaches to the lease, and becomes the command
 )
 
-// A new supervisor writes the daemon's answer to this descriptor, as a google.rpc.Status whose message may be a warning.
+// A new supervisor writes the daemon's answer to this descriptor, as a google.rpc.Status whose further lines may be notes for the user.
 const answerFile = 3
 
 // Launch leaves a supervisor for the job in the folder, and returns once the daemon has answered it.
-func Launch(socket string, folder Folder, retry string) (warning string, err error) {
+func Launch(socket string, folder Folder, retry string) (notes []string, err error) {
 	self, err := os.Executable()
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	log, err := openLog(folder.path("supervisor.log"))
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	defer log.Close()
 	answers, answer, err := os.Pipe()
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	defer answers.Close()
 	closeInheritedOnExec()
@@ -59,17 +58,17 @@ func Launch(socket string, folder Folder, retry string) (warning string, err err
 	err = command.Start()
 	answer.Close()
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	content, _ := io.ReadAll(answers)
 	result := &statuspb.Status{}
 	if err := proto.Unmarshal(content, result); err != nil || result.GetMessage() == "" {
-		return "", fmt.Errorf("the job's supervisor has ended without an answer; see %s", log.Name())
+		return nil, fmt.Errorf("the job's supervisor has ended without an answer; see %s", log.Name())
 	}
-	if result.GetCode() == int32(codes.OK) && result.GetMessage() != accepted {
-		return result.GetMessage(), nil
+	if err := status.ErrorProto(result); err != nil {
+		return nil, err
 	}
-	return "", status.ErrorProto(result)
+	return strings.Split(result.GetMessage(), "\n")[1:], nil
 }
 
 const accepted = "accepted"
@@ -102,7 +101,8 @@ func Run(client *api.Client, socket string, folder Folder, retry string) error {
 		request.Retry = retry
 		response, err = submit(client, request)
 	}
-	result := status.New(codes.OK, cmp.Or(response.GetWarning(), accepted))
+	lines := append([]string{accepted, response.GetWarning()}, response.GetHints()...)
+	result := status.New(codes.OK, strings.Join(lines, "\n"))
 	if err != nil {
 		result = status.Convert(err)
 	}

@@ -138,7 +138,7 @@ func (j *job) awaitUse(ctx context.Context) (string, error) {
 		return nil
 	})
 	j.limitMiB = int(device.GetMemoryMib())
-	return fmt.Sprintf("%s share of %d MiB, held by %s, with %d MiB in use",
+	return fmt.Sprintf("%s share of %d MiB, limited by %s, with %d MiB in use",
 		device.GetIsolation(), device.GetMemoryMib(), device.GetLimitEnforcedBy(), device.GetMemoryUsedMib()), err
 }
 

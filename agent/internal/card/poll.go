@@ -12,6 +12,8 @@ const (
 	fullPollInterval    = 10 * time.Second // for its instances too, which takes several calls to the driver for each
 	restingPollInterval = 2 * time.Second
 	watchPollInterval   = 400 * time.Millisecond // for the watchdog, which has two seconds
+	// For a process that leaves its share. It is just under the ledger's slow tick, so that each of those polls.
+	trespassPollInterval = 900 * time.Millisecond
 
 	// FastPollInterval is for a card on which processes are being ended. No card is polled more often unasked.
 	FastPollInterval = 200 * time.Millisecond
@@ -32,9 +34,9 @@ func (c *Card) OwesPoll() bool { return c.pollAfterSeq > c.polledSeq }
 // IsStale reports whether the card could be polled, and has not been since that time.
 func (c *Card) IsStale(since time.Time) bool { return c.Present && !c.hung && c.polledAt.Before(since) }
 
-// IsWatched reports whether the watchdog needs to see the card's processes.
-func (c *Card) IsWatched(anyBound bool) bool {
-	return anyBound || slices.ContainsFunc(c.Allocations, func(a *Allocation) bool { return a.Isolation.IsSoft() })
+// IsWatched reports whether only the watchdog holds the card's processes to their memory.
+func (c *Card) IsWatched() bool {
+	return slices.ContainsFunc(c.Allocations, func(a *Allocation) bool { return a.Isolation.IsSoft() })
 }
 
 // mayHaveBeenChanged reports whether the card needs a full poll before an instance is made or destroyed, as another tool may have been at it.
@@ -56,7 +58,8 @@ func (c *Card) nextPoll(at Moment, anyBound bool) order.Order {
 	case failing || at.Now.Sub(c.fullPollAt) >= fullPollInterval:
 		return order.Poll{}
 	case age >= restingPollInterval,
-		age >= watchPollInterval && c.IsWatched(anyBound),
+		age >= watchPollInterval && c.IsWatched(),
+		age >= trespassPollInterval && anyBound,
 		age >= FastPollInterval && hasEnding:
 		return order.Poll{Quick: true}
 	default:

@@ -9,7 +9,6 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/place"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/agent/internal/refusal"
-	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/share"
 )
 
@@ -37,6 +36,9 @@ func NoPlace(cards place.Cards, r place.Request) *refusal.Error {
 	atBest := cards.AtBest()
 	tooEarlyToTell := slices.ContainsFunc(cards, func(c *place.Card) bool { return mayYetServe(c, r) })
 	if !tooEarlyToTell && !atBest.Fit(r) {
+		if c := wholeInstead(atBest, r); c != nil && !atBest.Fit(r.Single()) {
+			return refusal.New(refusal.NeverFits, "%s is all of a card, or nearly: ask for whole, which has %s usable", r.Share.Describe(), share.FormatSize(c.UsableMiB))
+		}
 		return refusal.New(refusal.NeverFits, "%s can never fit on this host: %s", what, whyNever(atBest, r))
 	}
 	reason, why := whyNotNow(cards, atBest, r)
@@ -65,6 +67,10 @@ func whyNever(atBest place.Cards, r place.Request) findings {
 		}
 		if count := c.Count(r); count > 0 {
 			found.add(c, fmt.Sprintf("can hold only %d", count))
+			continue
+		}
+		if r.Share.MemoryMiB > c.UsableMiB {
+			found.add(c, onlyUsable(c.UsableMiB)) // each kind of share would name a limit of its own
 			continue
 		}
 		var texts []string
@@ -109,47 +115,35 @@ func whyNotNow(cards, atBest place.Cards, r place.Request) (refusal.Reason, find
 	return refusal.NoRoom, found
 }
 
-// WhatFits names the shares that the request's owner could lease instead, largest first.
-func WhatFits(cards place.Cards, r place.Request) []string {
-	r = r.Single()
-	r.ComputePercent = 0
-	r.Isolation = record.Any
-	var names []string
-	r.Share = share.Share{Cards: 1}
-	if cards.Fit(r) {
-		names = append(names, r.Share.String())
+// WhyClosed says why the card gives nothing to a request for the least that it could, worded to follow "it".
+func WhyClosed(c *place.Card, r place.Request) string {
+	cards := place.Cards{c}
+	atBest := cards.AtBest()
+	if !mayYetServe(c, r) && !atBest.Fit(r) {
+		return whyNever(atBest, r)[0].text
 	}
-	for _, profile := range plainProfiles(cards) {
-		r.Share = share.Share{Profile: profile.Name}
-		if cards.Fit(r) {
-			names = append(names, r.Share.String())
-		}
+	if _, obstacle := c.Offers(record.MIG, r); obstacle != nil && obstacle.Cause == place.NoSlices && obstacle.Amount > 0 {
+		return Obstacle(c, r, obstacle) + ", where no profile can start"
 	}
-	largest := 0
-	for _, c := range cards {
-		// An empty card that can do MIG is better offered by its profiles.
-		if len(c.Allocations) > 0 || c.Forbids(record.MIG) != nil {
-			largest = max(largest, c.LargestSoftShare(r))
-		}
-	}
-	if largest > 0 {
-		names = append(names, share.FormatSize(largest))
-	}
-	return names
+	_, found := whyNotNow(cards, atBest, r)
+	return found[0].text
 }
 
-// plainProfiles returns the cards' profiles without variants such as +me, each once, largest first.
-func plainProfiles(cards place.Cards) gpu.Profiles {
-	var profiles gpu.Profiles
-	for _, c := range cards {
-		for _, profile := range c.State.Profiles {
-			if _, listed := profiles.ByName(profile.Name); !listed && profile.Name.Suffix == "" {
-				profiles = append(profiles, profile)
-			}
+// ClassNeedsHard refuses a request that only a soft share could serve.
+func ClassNeedsHard(class string, atBest place.Cards, r place.Request) *refusal.Error {
+	return refusal.New(refusal.NeverFits, "class %s needs hard isolation, which no card here can give to %s: %s\nask for whole, or use another --class",
+		class, r.Share.Describe(), whyNever(atBest, r))
+}
+
+// wholeInstead returns a card that is the size asked for, and so can only be had whole, or nil.
+func wholeInstead(atBest place.Cards, r place.Request) *place.Card {
+	whole := r
+	whole.Share = share.Share{Cards: 1}
+	for _, c := range atBest {
+		isNearlyAll := r.Share.MemoryMiB > c.MaxSoftMiB() && r.Share.MemoryMiB <= c.NominalMiB()
+		if offered, _ := c.Offers(record.Whole, whole); offered && isNearlyAll && !c.VGPU {
+			return c
 		}
 	}
-	slices.SortStableFunc(profiles, func(a, b gpu.Profile) int {
-		return cmp.Or(cmp.Compare(b.Name.GB, a.Name.GB), cmp.Compare(b.Name.Slices, a.Name.Slices))
-	})
-	return profiles
+	return nil
 }

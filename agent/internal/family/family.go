@@ -20,7 +20,11 @@ import (
 type Tracker struct {
 	families map[string]*family
 	watch    proc.Watch
+	settled  bool // the last scan of all found no change, and every child would be found in a cgroup
 }
+
+// NeedsScan reports whether putting the next scan off could miss an exit, or lose a child.
+func (t *Tracker) NeedsScan() bool { return !t.settled || !t.watch.AllAlive() }
 
 type family struct {
 	holder  record.Holder
@@ -68,6 +72,11 @@ func (t *Tracker) Scan(bindings map[string]lease.Binding, thorough bool, only ..
 			f.members = members
 			changed = append(changed, f.report(binding))
 		}
+	}
+	t.settled = len(changed) == 0 && (t.settled || len(only) == 0)
+	for _, binding := range bindings {
+		isFollowedByDescent := binding.Holder.Attached && binding.Holder.Cgroup == ""
+		t.settled = t.settled && !isFollowedByDescent
 	}
 	return changed
 }

@@ -91,9 +91,9 @@ func (l *Ledger) checkRoom(r *request) {
 		return
 	}
 	if r.waitingFor == "" {
-		l.emit(r.entries[0].event(record.EventBookingAtRisk, "its room is no longer sure: "+firstLine(refused)))
+		l.emit(r.entries[0].event(record.EventBookingAtRisk, "its room is no longer sure: "+refused.FirstLine()))
 	}
-	r.waitingFor = "at risk: " + firstLine(refused)
+	r.waitingFor = "at risk: " + refused.FirstLine()
 }
 
 // keepBooking is for a booking that is due and would be refused. It is tried again for as long as its time lasts.

@@ -21,9 +21,9 @@ func (l *Ledger) Room(uid int, ignoredRequests map[string]bool) []RoomView {
 		return a.Ending || (e != nil && e.Owner.UID == uid && ignoredRequests[e.RequestID])
 	}
 	cards := l.snapshotCards()
-	emptier := cards.Without(isGone).Respecting(l.reservations)
+	emptier := cards.Without(isGone).Respecting(l.lastPass.Reservations())
 	var views []RoomView
-	for i, c := range cards.Respecting(l.reservations) {
+	for i, c := range cards.Respecting(l.lastPass.Reservations()) {
 		views = append(views, RoomView{Card: l.viewOfCard(l.byUUID[c.UUID], c), Room: emptier[i].RoomFor(uid, c.SoftIsolation())})
 	}
 	return views

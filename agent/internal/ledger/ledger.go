@@ -13,7 +13,6 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/card"
 	"github.com/fracgpu/fracgpu/agent/internal/config"
 	"github.com/fracgpu/fracgpu/agent/internal/explain"
-	"github.com/fracgpu/fracgpu/agent/internal/place"
 	"github.com/fracgpu/fracgpu/agent/internal/policy"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/proc"
@@ -52,9 +51,9 @@ type Ledger struct {
 	roomChanged  bool                // since the queue was last served
 	awaitedPolls map[*card.Card]bool // a request is refused only once these have been polled again
 	refreshedAt  time.Time
-	reservations []place.Reservation
-	startedAt    time.Time // when the queue was first served
-	bookingTurn  int       // whose room is checked next
+	lastPass     *policy.Pass // for what it has set aside
+	startedAt    time.Time    // when the queue was first served
+	bookingTurn  int          // whose room is checked next
 
 	jobs     map[string]*jobEntry
 	openJobs []*jobEntry // those that have not finished, oldest first
@@ -86,6 +85,7 @@ func New(settings *config.Config, stored record.State, boot string, seed [32]byt
 		jobs:          map[string]*jobEntry{},
 		budgetsWarned: map[string]time.Time{},
 		awaitedPolls:  map[*card.Card]bool{},
+		lastPass:      &policy.Pass{},
 	}
 	for _, one := range stored.Cards {
 		l.addCard(one)

@@ -161,6 +161,6 @@ func (ask MakeRoom) carryOut(l *Ledger) (result Rearrangement, refused *refusal.
 // passOutsideQueue is for a decision that takes no turn in the queue, and so keeps out of all that is set aside for that.
 func (l *Ledger) passOutsideQueue() *policy.Pass {
 	p := policy.NewPass(l.snapshot())
-	p.Respect(l.reservations)
+	p.Respect(l.lastPass.Reservations())
 	return p
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/fracgpu/fracgpu/agent/internal/policy"
@@ -63,7 +62,7 @@ func (l *Ledger) serveQueue() {
 		}
 		p.Update(l.noteBorrowers())
 	}
-	l.reservations = p.Reservations()
+	l.lastPass = p.Pass
 }
 
 func waitersOf(requests []*request) []*policy.Waiter {
@@ -150,7 +149,7 @@ func (l *Ledger) serve(r *request, p *pass) bool {
 		r.waitingFor = "waiting for another lease's processes to leave the card"
 		return true
 	case verdict.Kind == policy.Forbidden && verdict.MayPass && r.mayQueue():
-		l.keepWaiting(r, p, firstLine(verdict.Refusal))
+		l.keepWaiting(r, p, verdict.Refusal.FirstLine())
 	case verdict.Kind == policy.Forbidden:
 		l.refuseRequest(r, verdict.Refusal)
 	default:
@@ -167,11 +166,6 @@ func (l *Ledger) clearRoom(r *request, verdict policy.Verdict) *refusal.Error {
 }
 
 func (r *request) mayQueue() bool { return r.Wait && !r.DryRun }
-
-func firstLine(refused *refusal.Error) string {
-	line, _, _ := strings.Cut(refused.Message, "\n")
-	return line
-}
 
 // serveWithoutRoom finds out more about the cards, lets the request try again or wait, or refuses it.
 func (l *Ledger) serveWithoutRoom(r *request, p *pass) {
@@ -195,7 +189,7 @@ func (l *Ledger) serveWithoutRoom(r *request, p *pass) {
 		l.refuseRequest(r, p.WithWaysOut(&r.Waiter, why.Refusal))
 	case !r.canOutwait(why.Refusal.Reason):
 		l.refuseRequest(r, why.Refusal)
-	case l.keepWaiting(r, p, firstLine(why.Refusal)) && r.Room == nil:
+	case l.keepWaiting(r, p, why.Refusal.FirstLine()) && r.Room == nil:
 		p.ReserveIfFirst(&r.Waiter)
 	}
 }

@@ -21,7 +21,7 @@ func (Tick) apply(*Ledger) {}
 
 // TickInterval returns how often the ledger needs a Tick, as things stand.
 func (l *Ledger) TickInterval() time.Duration {
-	hasWatchedProcess := func(c *card.Card) bool { return len(c.State.Processes) > 0 && c.IsWatched(l.anyBound) }
+	hasWatchedProcess := func(c *card.Card) bool { return len(c.State.Processes) > 0 && c.IsWatched() }
 	isPressing := func(r *request) bool { return r.phase != booked || r.IsDue(l.config, l.now.Add(2*time.Second)) }
 	if slices.ContainsFunc(l.requests, isPressing) || slices.ContainsFunc(l.entries, (*entry).IsLeaving) || slices.ContainsFunc(l.cards, hasWatchedProcess) {
 		return card.FastPollInterval

@@ -178,7 +178,7 @@ func (l *Ledger) answerDryRun(r *request, plan place.Plan) {
 
 func (l *Ledger) refuseRequest(r *request, refused *refusal.Error) {
 	if r.Room != nil {
-		l.keepBooking(r, firstLine(refused))
+		l.keepBooking(r, refused.FirstLine())
 		return
 	}
 	for _, ticket := range r.tickets {
@@ -191,7 +191,7 @@ func (l *Ledger) refuseRequest(r *request, refused *refusal.Error) {
 	}
 	l.drop(r)
 	if r.job != nil && refused.Reason != refusal.Storage {
-		l.endQueuedTasks(r.job, record.TaskFailed, firstLine(refused))
+		l.endQueuedTasks(r.job, record.TaskFailed, refused.FirstLine())
 	}
 }
 

@@ -44,7 +44,8 @@ type CardView struct {
 	SoftFreeMiB int
 	Instances   []InstanceView
 	Free        map[share.Profile]int // how many more of each profile could be leased now
-	Fits        []string
+	Fits        []string              // only from StatusFor, like FitsNote
+	FitsNote    string                // stands in for an empty Fits
 	Leases      []string
 	Unleased    []gpu.Process
 }
@@ -69,7 +70,7 @@ func (l *Ledger) Status() HostView {
 	}
 	// Room that is being freed counts as free, since a request would wait for it.
 	isEnding := func(a place.Allocation) bool { return a.Ending }
-	for _, room := range l.snapshotCards().Without(isEnding).Respecting(l.reservations) {
+	for _, room := range l.snapshotCards().Without(isEnding).Respecting(l.lastPass.Reservations()) {
 		view.Cards = append(view.Cards, l.viewOfCard(l.byUUID[room.UUID], room))
 	}
 	for _, r := range l.requests {
@@ -95,7 +96,6 @@ func (l *Ledger) viewOfCard(c *card.Card, room *place.Card) CardView {
 		DrainReason: c.DrainReason,
 		Unleased:    c.Unleased,
 		Leases:      grantedLeasesOn(c, func(*card.Allocation) bool { return true }),
-		Fits:        explain.WhatFits(place.Cards{room}, anyone),
 		SoftFreeMiB: room.LargestSoftShare(anyone),
 		Free:        map[share.Profile]int{},
 	}

@@ -12,10 +12,15 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/lease"
 	"github.com/fracgpu/fracgpu/agent/internal/ledger"
 	"github.com/fracgpu/fracgpu/agent/internal/refusal"
+	"github.com/fracgpu/fracgpu/internal/gpu"
 	"github.com/fracgpu/fracgpu/internal/proc"
 )
 
-const familyInterval = 300 * time.Millisecond
+// How often the families are looked at. A cgroup loses no child, so families that have one are read only after an exit, or now and then.
+const (
+	familyInterval       = 300 * time.Millisecond
+	cgroupFamilyInterval = 2 * time.Second
+)
 
 // FollowFamilies tells the ledger which processes each bound lease has, until ctx ends.
 func (l *Loop) FollowFamilies(ctx context.Context) {
@@ -30,7 +35,7 @@ func (l *Loop) FollowFamilies(ctx context.Context) {
 				l.cgroups().Remove(id)
 			}
 		}
-		time.Sleep(familyInterval)
+		l.awaitNextScan()
 		if len(bindings)+len(made) == 0 {
 			select {
 			case <-l.bound:
@@ -38,6 +43,35 @@ func (l *Loop) FollowFamilies(ctx context.Context) {
 			}
 		}
 	}
+}
+
+func (l *Loop) awaitNextScan() {
+	for began := time.Now(); time.Since(began) < cgroupFamilyInterval; {
+		time.Sleep(familyInterval)
+		l.scanning.Lock()
+		isDue := l.bindingsChanged.Swap(false) || l.families.NeedsScan()
+		l.scanning.Unlock()
+		if isDue {
+			return
+		}
+	}
+}
+
+// rescanForNewcomers reads the families before the ledger hears of a new process that has no key, since only its cgroup may say whose it is.
+// It returns the processes to count as known the next time.
+func (l *Loop) rescanForNewcomers(processes []gpu.Process, known map[proc.ID]bool) map[proc.ID]bool {
+	keyless := map[proc.ID]bool{}
+	hasNewcomer := false
+	for _, process := range processes {
+		if process.Key == "" {
+			keyless[process.ID] = true
+			hasNewcomer = hasNewcomer || !known[process.ID]
+		}
+	}
+	if hasNewcomer {
+		l.Rescan(context.Background())
+	}
+	return keyless
 }
 
 func (l *Loop) cgroups() family.Cgroups {

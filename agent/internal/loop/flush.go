@@ -49,6 +49,9 @@ func (l *Loop) flush() {
 		}
 		l.answer(l.withoutRevoked(reply, revoked))
 	}
+	if len(outcome.Changes.Leases)+len(outcome.Changes.Jobs) > 0 {
+		l.bindingsChanged.Store(true)
+	}
 	l.reads = slices.DeleteFunc(l.reads, func(read func() bool) bool { return read() })
 	if l.ledger.AnyBound() && len(l.bound) == 0 {
 		l.bound <- struct{}{}

@@ -19,6 +19,7 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/worker"
 	"github.com/fracgpu/fracgpu/internal/cdi"
 	"github.com/fracgpu/fracgpu/internal/hostpath"
+	"github.com/fracgpu/fracgpu/internal/proc"
 )
 
 // Inputs that arrive together share one write to disk.
@@ -37,10 +38,11 @@ type Loop struct {
 	config  atomic.Pointer[config.Config]
 	host    worker.Host
 
-	bound    chan struct{} // there are families to follow
-	scanning sync.Mutex
-	entering sync.Mutex
-	families family.Tracker
+	bound           chan struct{} // there are families to follow
+	bindingsChanged atomic.Bool   // perhaps, since the families were last read
+	scanning        sync.Mutex
+	entering        sync.Mutex
+	families        family.Tracker
 
 	// Only Run's goroutine touches the rest.
 	ledger      *ledger.Ledger
@@ -165,12 +167,17 @@ func (l *Loop) Serve(w *worker.Worker, introduced func()) {
 		l.orders[w.Card().UUID] = orders
 		l.apply(ledger.Found{Card: w.Card()})
 	})
+	var keyless map[proc.ID]bool
 	for first := true; ; first = false {
 		select {
 		case <-l.stopped:
 			return
 		case next := <-orders:
-			l.Post(ledger.Result(w.Do(next)))
+			result := w.Do(next)
+			if result.State != nil {
+				keyless = l.rescanForNewcomers(result.State.Processes, keyless)
+			}
+			l.Post(ledger.Result(result))
 		}
 		if first {
 			go l.sample(w)

@@ -91,8 +91,8 @@ func (c *Card) sizeSoftShare(p pool, r Request, freeMiB int) (record.Allocation,
 	switch {
 	case footprint <= p.overheadMiB:
 		return record.Allocation{}, &Obstacle{Cause: SmallerThanContext, Amount: p.overheadMiB}
-	case r.Share.MemoryMiB > c.maxSoftMiB() && footprint <= p.capacityMiB:
-		return record.Allocation{}, &Obstacle{Cause: AboveMaxFraction, Amount: c.maxSoftMiB()}
+	case r.Share.MemoryMiB > c.MaxSoftMiB() && footprint <= p.capacityMiB:
+		return record.Allocation{}, &Obstacle{Cause: AboveMaxFraction, Amount: c.MaxSoftMiB()}
 	case footprint > freeMiB && freeMiB == p.capacityMiB:
 		return record.Allocation{}, &Obstacle{Cause: TooLarge, Amount: freeMiB - p.overheadMiB}
 	case footprint > freeMiB:
@@ -141,7 +141,7 @@ func (c *Card) softCandidate(p pool, r Request, freeMiB int) (candidate, *Obstac
 // LargestSoftShare returns the most memory that one soft share of the card could have, in MiB.
 func (c *Card) LargestSoftShare(r Request) int {
 	for _, p := range []pool{c.mpsPoolOfCard(), c.timeslicePool()} {
-		memoryMiB := min(c.free(p)-p.overheadMiB, c.maxSoftMiB())
+		memoryMiB := min(c.free(p)-p.overheadMiB, c.MaxSoftMiB())
 		if memoryMiB <= 0 {
 			continue
 		}
@@ -153,13 +153,15 @@ func (c *Card) LargestSoftShare(r Request) int {
 	return 0
 }
 
-// maxSoftMiB is max_fraction of the card's nominal memory. A vGPU is a part of a card already, so all of it may be had.
-func (c *Card) maxSoftMiB() int {
+// MaxSoftMiB is max_fraction of the card's nominal memory. A vGPU is a part of a card already, so all of it may be had.
+func (c *Card) MaxSoftMiB() int {
 	if c.VGPU {
 		return c.MemoryMiB
 	}
-	nominal := (c.MemoryMiB + 2047) / 2048 * 2048 // a 24 GB card reports 22.5 GiB
-	return int(c.Config.Policy.MaxFraction * float64(nominal))
+	return int(c.Config.Policy.MaxFraction * float64(c.NominalMiB()))
 }
+
+// NominalMiB is the memory that the card is sold as having. A 24 GB card reports 22.5 GiB.
+func (c *Card) NominalMiB() int { return (c.MemoryMiB + 2047) / 2048 * 2048 }
 
 func round4(fraction float64) float64 { return math.Round(fraction*1e4) / 1e4 }

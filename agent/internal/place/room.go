@@ -1,6 +1,7 @@
 package place
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/fracgpu/fracgpu/agent/internal/record"
@@ -83,7 +84,7 @@ func (c *Card) softRoom(isolation record.Isolation, r Request) *SoftRoom {
 	}
 	room := &SoftRoom{
 		Isolation: isolation, CapacityMiB: p.capacityMiB, OverheadMiB: p.overheadMiB,
-		MaxShareMiB: min(c.maxSoftMiB(), p.capacityMiB-p.overheadMiB), MaxShares: maxShares,
+		MaxShareMiB: min(c.MaxSoftMiB(), p.capacityMiB-p.overheadMiB), MaxShares: maxShares,
 	}
 	r.Share = share.Share{MemoryMiB: 1}
 	if offered, _ := c.Offers(isolation, r); offered {
@@ -91,4 +92,33 @@ func (c *Card) softRoom(isolation record.Isolation, r Request) *SoftRoom {
 		room.FreeShares = maxShares - c.countIn(0)
 	}
 	return room
+}
+
+// NamedShares lists what can be asked of the cards by name, largest first: a whole card, and their MIG profiles.
+// Variants such as +me, and parts of an instance, are there only where a card has one.
+func (cards Cards) NamedShares() []share.Share {
+	var names []share.Profile
+	for _, c := range cards {
+		for _, profile := range c.State.Profiles {
+			if profile.Name.Suffix == "" {
+				names = append(names, profile.Name)
+			}
+		}
+		for _, in := range c.Instances {
+			profile, known := c.State.Profiles.ByID(in.ProfileID)
+			for _, compute := range in.Computes {
+				if known {
+					names = append(names, profile.Name.WithCompute(compute.Slices))
+				}
+			}
+		}
+	}
+	slices.SortFunc(names, func(a, b share.Profile) int {
+		return cmp.Or(cmp.Compare(b.GB, a.GB), cmp.Compare(b.Slices, a.Slices), cmp.Compare(b.Compute, a.Compute), cmp.Compare(a.Suffix, b.Suffix))
+	})
+	shares := []share.Share{{Cards: 1}}
+	for _, name := range slices.Compact(names) {
+		shares = append(shares, share.Share{Profile: name})
+	}
+	return shares
 }

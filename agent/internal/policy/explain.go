@@ -22,6 +22,27 @@ type Explanation struct {
 
 // Explain follows a verdict of NoRoom.
 func (p *Pass) Explain(w *Waiter) Explanation {
+	why := p.explainShape(w)
+	if !isNarrowedByClass(w) || why.Refusal.Reason != refusal.NeverFits {
+		return why
+	}
+	if atBest := p.host.Cards.AtBest(); atBest.Fit(withoutClass(w)) {
+		why.Refusal = explain.ClassNeedsHard(w.Draft.Class, atBest, w.Placement)
+	}
+	return why
+}
+
+// isNarrowedByClass reports whether it is only the waiter's class that rules a soft share out.
+func isNarrowedByClass(w *Waiter) bool { return w.Placement.Isolation != w.Draft.Spec.Isolation }
+
+func withoutClass(w *Waiter) place.Request {
+	r := w.Placement
+	r.Isolation = w.Draft.Spec.Isolation
+	return r
+}
+
+// explainShape says what is true for all requests of the waiter's shape.
+func (p *Pass) explainShape(w *Waiter) Explanation {
 	known := p.findings[p.shapeOf(w)]
 	if known != nil && known.explanation != nil {
 		return *known.explanation
@@ -44,7 +65,10 @@ func (p *Pass) WithWaysOut(w *Waiter, refused *refusal.Error) *refusal.Error {
 		return refused
 	}
 	lines := []string{refused.Message}
-	if fits := explain.WhatFits(p.respecting(p.host.Cards, w), w.Placement); len(fits) > 0 {
+	if isNarrowedByClass(w) && p.respecting(p.host.Cards, w).Fit(withoutClass(w)) {
+		lines = append(lines, "a soft share would fit, but class "+w.Draft.Class+" needs hard isolation")
+	}
+	if fits := p.WhatFits(w); len(fits) > 0 {
 		lines = append(lines, "fits now: "+explain.List(fits))
 	}
 	if leases := p.InTheWay(w); len(leases) > 0 {

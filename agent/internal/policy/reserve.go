@@ -22,6 +22,12 @@ type reservation struct {
 	waiter string
 	until  time.Time // a lease that ends by then may use the room; zero if it is needed at any moment
 	overBy time.Time // when the waiter should have given it back; zero if that is unknown
+
+	belowGuarantees bool // a request within its team's guarantee goes before this waiter
+}
+
+func reservationFor(w *Waiter, room []place.Reservation) reservation {
+	return reservation{room: room, waiter: w.ID, belowGuarantees: !w.entitled && w.Room == nil && !w.Succeeds}
 }
 
 // mayBeUsedBy reports whether the waiter's lease would have expired before the room is needed, or is booked for after that.
@@ -31,7 +37,7 @@ func (kept *reservation) mayBeUsedBy(w *Waiter, now time.Time) bool {
 
 // hold sets aside the room of a plan that the waiter is about to get.
 func (p *Pass) hold(w *Waiter, cards place.Cards, plan place.Plan) {
-	p.reservations = append(p.reservations, reservation{room: cards.Reserve(plan, nil), waiter: w.ID})
+	p.reservations = append(p.reservations, reservationFor(w, cards.Reserve(plan, nil)))
 }
 
 // Respect has a new pass keep out of room that has been set aside before it.
@@ -117,7 +123,8 @@ func (p *Pass) ReserveIfFirst(w *Waiter) {
 	future := p.without(cards, blockers, w)
 	now := p.host.Now
 	last := blockers[len(blockers)-1]
-	kept := reservation{room: future.Reserve(future.Place(w.Placement), ids), waiter: w.ID, until: last.expiry(now)}
+	kept := reservationFor(w, future.Reserve(future.Place(w.Placement), ids))
+	kept.until = last.expiry(now)
 	if !kept.until.IsZero() && w.Draft.TTL > 0 {
 		kept.overBy = kept.until.Add(w.Draft.TTL)
 	}

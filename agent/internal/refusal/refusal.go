@@ -1,7 +1,10 @@
 // Package refusal defines how the daemon says no.
 package refusal
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
 // Reason is the machine-readable cause of a refusal. These words are part of the API.
 type Reason string
@@ -60,4 +63,10 @@ func NoSuchLease(id string) *Error {
 // CannotStore is the answer to a call whose result cannot be stored.
 func CannotStore(err error) *Error {
 	return New(Storage, "fracgpud cannot write its state (%v); free some space on its disk and try again", err)
+}
+
+// FirstLine says what is wrong, without what to do about it.
+func (e *Error) FirstLine() string {
+	line, _, _ := strings.Cut(e.Message, "\n")
+	return line
 }

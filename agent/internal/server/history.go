@@ -51,12 +51,23 @@ func (s *service) GetUsage(ctx context.Context, request *fracgpuv1.GetUsageReque
 	if len(report.By) == 0 {
 		report.By = fields[1:]
 	}
-	if !report.From.Before(report.To) || report.From.Unix() < 0 || slices.ContainsFunc(report.By, func(by string) bool { return !slices.Contains(fields, by) }) {
-		return nil, invalid("the period must start before it ends, and usage is grouped by day, user, team or name")
+	for _, by := range report.By {
+		if !slices.Contains(fields, by) {
+			return nil, invalid("usage is grouped by day, user, team or name, not by %.64q", by)
+		}
+	}
+	if report.From.Unix() < 0 {
+		return nil, invalid("the period must start in 1970 or later")
+	}
+	if !report.From.Before(report.To) {
+		return nil, invalid("the period must start before it ends")
 	}
 	offset, err := strconv.ParseUint(cmp.Or(request.GetPageToken(), "0"), 10, 31)
-	if err != nil || request.GetPageSize() < 0 {
-		return nil, invalid("page_size must not be negative, and page_token must be that of an earlier answer")
+	if err != nil {
+		return nil, invalid("page_token must be that of an earlier answer")
+	}
+	if request.GetPageSize() < 0 {
+		return nil, invalid("page_size must not be negative")
 	}
 	live, err := loop.Read(ctx, s.Loop, (*ledger.Ledger).Holdings)
 	if err != nil {

@@ -61,7 +61,7 @@ func (s *service) SubmitJob(ctx context.Context, request *fracgpuv1.SubmitJobReq
 	if err != nil {
 		return nil, err
 	}
-	response := &fracgpuv1.SubmitJobResponse{}
+	response := &fracgpuv1.SubmitJobResponse{Hints: s.hints(ctx, request.GetLease().GetShare(), submit.Spec, "")}
 	if err := s.Loop.Detach(ctx, submit.Job.ID, submit.Caller.Process); err != nil {
 		response.Warning = "the job is still in your login session, and may end with it: " + err.Error()
 	}

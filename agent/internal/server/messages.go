@@ -116,7 +116,7 @@ func cardMessage(card ledger.CardView) *fracgpuv1.Gpu {
 		Path: card.Path, PathReason: card.PathReason, Mode: string(card.Mode), Healthy: card.Healthy,
 		Fraction: card.Fraction, MemoryMib: int32(card.MemoryMiB), UsableMemoryMib: int32(card.UsableMiB),
 		MigEnabled: card.State.MIG, MigPending: card.State.MIGPending, MemorySlices: int32(memorySlices),
-		Fits: card.Fits, LeaseIds: card.Leases, UnleasedProcesses: processMessages(card.Unleased), UnifiedMemory: card.UnifiedMemory,
+		Fits: card.Fits, FitsNote: card.FitsNote, LeaseIds: card.Leases, UnleasedProcesses: processMessages(card.Unleased), UnifiedMemory: card.UnifiedMemory,
 	}
 	if node := int32(card.NUMANode); node >= 0 && card.UUID != "" {
 		message.NumaNode = &node

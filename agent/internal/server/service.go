@@ -50,7 +50,21 @@ func (s *service) CreateLease(ctx context.Context, request *fracgpuv1.CreateLeas
 		response.Leases = append(response.Leases, leaseMessage(lease, true))
 	}
 	response.Lease = response.GetLeases()[0]
+	granted := ""
+	if devices := leases[0].Devices; len(devices) > 0 {
+		granted = devices[0].Card
+	}
+	response.Hints = s.hints(ctx, request.GetShare(), asked.Spec, granted)
 	return response, nil
+}
+
+// hints cannot fail, since the request that they are about has succeeded.
+func (s *service) hints(ctx context.Context, typed string, spec record.Spec, granted string) []string {
+	if spec.Share.MemoryMiB == 0 && spec.GPU == "" {
+		return nil
+	}
+	hints, _ := loop.Read(ctx, s.Loop, func(book *ledger.Ledger) []string { return book.Hints(typed, spec, granted) })
+	return hints
 }
 
 func (s *service) AttachLease(ctx context.Context, request *fracgpuv1.AttachLeaseRequest) (*fracgpuv1.AttachLeaseResponse, error) {
@@ -189,7 +203,7 @@ func (s *service) ReleaseLease(ctx context.Context, request *fracgpuv1.ReleaseLe
 
 func (s *service) GetStatus(ctx context.Context, _ *fracgpuv1.GetStatusRequest) (*fracgpuv1.GetStatusResponse, error) {
 	s.Loop.Refresh(ctx)
-	host, err := loop.Read(ctx, s.Loop, (*ledger.Ledger).Status)
+	host, err := loop.Read(ctx, s.Loop, func(book *ledger.Ledger) ledger.HostView { return book.StatusFor(callerOf(ctx)) })
 	message := statusMessage(host)
 	message.MetricsAddress = s.MetricsAddress()
 	message.HostName, _ = os.Hostname() // a host with no name has a status all the same

@@ -294,8 +294,10 @@ func (x *CreateLeaseRequest) GetInProcess() bool {
 type CreateLeaseResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The first of leases.
-	Lease         *Lease   `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
-	Leases        []*Lease `protobuf:"bytes,2,rep,name=leases,proto3" json:"leases,omitempty"`
+	Lease  *Lease   `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
+	Leases []*Lease `protobuf:"bytes,2,rep,name=leases,proto3" json:"leases,omitempty"`
+	// For people: what in the request may not mean what the caller thinks, such as a size that just misses a MIG profile.
+	Hints         []string `protobuf:"bytes,3,rep,name=hints,proto3" json:"hints,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -340,6 +342,13 @@ func (x *CreateLeaseResponse) GetLease() *Lease {
 func (x *CreateLeaseResponse) GetLeases() []*Lease {
 	if x != nil {
 		return x.Leases
+	}
+	return nil
+}
+
+func (x *CreateLeaseResponse) GetHints() []string {
+	if x != nil {
+		return x.Hints
 	}
 	return nil
 }
@@ -4068,7 +4077,7 @@ type Gpu struct {
 	MemorySlices int32       `protobuf:"varint,13,opt,name=memory_slices,json=memorySlices,proto3" json:"memory_slices,omitempty"`
 	Profiles     []*Profile  `protobuf:"bytes,14,rep,name=profiles,proto3" json:"profiles,omitempty"`
 	Instances    []*Instance `protobuf:"bytes,15,rep,name=instances,proto3" json:"instances,omitempty"`
-	// The shares that could be leased on this card now, largest first.
+	// The shares that the caller would be granted on this card now, in the default class and for the default time, largest first.
 	Fits     []string `protobuf:"bytes,16,rep,name=fits,proto3" json:"fits,omitempty"`
 	LeaseIds []string `protobuf:"bytes,17,rep,name=lease_ids,json=leaseIds,proto3" json:"lease_ids,omitempty"`
 	// Processes that belong to no lease.
@@ -4085,6 +4094,8 @@ type Gpu struct {
 	// The card has no memory of its own, and memory_mib is the host's.
 	UnifiedMemory bool   `protobuf:"varint,25,opt,name=unified_memory,json=unifiedMemory,proto3" json:"unified_memory,omitempty"`
 	DrainReason   string `protobuf:"bytes,26,opt,name=drain_reason,json=drainReason,proto3" json:"drain_reason,omitempty"`
+	// For people: what to say in place of an empty fits, such as "nothing: it is drained".
+	FitsNote      string `protobuf:"bytes,27,opt,name=fits_note,json=fitsNote,proto3" json:"fits_note,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4297,6 +4308,13 @@ func (x *Gpu) GetUnifiedMemory() bool {
 func (x *Gpu) GetDrainReason() string {
 	if x != nil {
 		return x.DrainReason
+	}
+	return ""
+}
+
+func (x *Gpu) GetFitsNote() string {
+	if x != nil {
+		return x.FitsNote
 	}
 	return ""
 }
@@ -4682,10 +4700,11 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\x0emax_timeslices\x18\x18 \x01(\x05R\rmaxTimeslices\x12\x1d\n" +
 	"\n" +
 	"in_process\x18\x19 \x01(\bR\tinProcessB\x0e\n" +
-	"\f_start_slice\"i\n" +
+	"\f_start_slice\"\x7f\n" +
 	"\x13CreateLeaseResponse\x12'\n" +
 	"\x05lease\x18\x01 \x01(\v2\x11.fracgpu.v1.LeaseR\x05lease\x12)\n" +
-	"\x06leases\x18\x02 \x03(\v2\x11.fracgpu.v1.LeaseR\x06leases\":\n" +
+	"\x06leases\x18\x02 \x03(\v2\x11.fracgpu.v1.LeaseR\x06leases\x12\x14\n" +
+	"\x05hints\x18\x03 \x03(\tR\x05hints\":\n" +
 	"\x12AttachLeaseRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05enter\x18\x02 \x01(\bR\x05enter\">\n" +
@@ -4968,7 +4987,7 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"\acommand\x18\x03 \x01(\tR\acommand\x12\x1d\n" +
 	"\n" +
 	"memory_mib\x18\x04 \x01(\x05R\tmemoryMib\x12\x1a\n" +
-	"\bgraphics\x18\x05 \x01(\bR\bgraphics\"\xbd\a\n" +
+	"\bgraphics\x18\x05 \x01(\bR\bgraphics\"\xda\a\n" +
 	"\x03Gpu\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x05R\x05index\x12\x12\n" +
 	"\x04uuid\x18\x02 \x01(\tR\x04uuid\x12\x14\n" +
@@ -5002,7 +5021,8 @@ const file_fracgpu_v1_fracgpu_proto_rawDesc = "" +
 	"powerWatts\x88\x01\x01\x12 \n" +
 	"\tnuma_node\x18\x18 \x01(\x05H\x03R\bnumaNode\x88\x01\x01\x12%\n" +
 	"\x0eunified_memory\x18\x19 \x01(\bR\runifiedMemory\x12!\n" +
-	"\fdrain_reason\x18\x1a \x01(\tR\vdrainReasonB\x0e\n" +
+	"\fdrain_reason\x18\x1a \x01(\tR\vdrainReason\x12\x1b\n" +
+	"\tfits_note\x18\x1b \x01(\tR\bfitsNoteB\x0e\n" +
 	"\f_utilizationB\x16\n" +
 	"\x14_temperature_celsiusB\x0e\n" +
 	"\f_power_wattsB\f\n" +

@@ -503,7 +503,9 @@ func (x *SubmitJobRequest) GetRetry() string {
 type SubmitJobResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// For people: why the job may not outlast a logout. Empty if it will.
-	Warning       string `protobuf:"bytes,1,opt,name=warning,proto3" json:"warning,omitempty"`
+	Warning string `protobuf:"bytes,1,opt,name=warning,proto3" json:"warning,omitempty"`
+	// As in CreateLeaseResponse.
+	Hints         []string `protobuf:"bytes,2,rep,name=hints,proto3" json:"hints,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -543,6 +545,13 @@ func (x *SubmitJobResponse) GetWarning() string {
 		return x.Warning
 	}
 	return ""
+}
+
+func (x *SubmitJobResponse) GetHints() []string {
+	if x != nil {
+		return x.Hints
+	}
+	return nil
 }
 
 type AwaitTasksRequest struct {
@@ -848,9 +857,10 @@ const file_fracgpu_v1_jobs_proto_rawDesc = "" +
 	"\bparallel\x18\x04 \x01(\x05R\bparallel\x12\x14\n" +
 	"\x05after\x18\x05 \x03(\tR\x05after\x12 \n" +
 	"\vrestartable\x18\x06 \x01(\bR\vrestartable\x12\x14\n" +
-	"\x05retry\x18\a \x01(\tR\x05retry\"-\n" +
+	"\x05retry\x18\a \x01(\tR\x05retry\"C\n" +
 	"\x11SubmitJobResponse\x12\x18\n" +
-	"\awarning\x18\x01 \x01(\tR\awarning\"H\n" +
+	"\awarning\x18\x01 \x01(\tR\awarning\x12\x14\n" +
+	"\x05hints\x18\x02 \x03(\tR\x05hints\"H\n" +
 	"\x11AwaitTasksRequest\x12\x10\n" +
 	"\x03job\x18\x01 \x01(\tR\x03job\x12!\n" +
 	"\fknown_tokens\x18\x02 \x03(\tR\vknownTokens\"W\n" +
