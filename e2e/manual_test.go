@@ -3,6 +3,7 @@ package e2e
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -81,6 +82,23 @@ func TestTheManualsCommandsWork(t *testing.T) {
 	}
 }
 
+func TestTheManualsOutputIsReal(t *testing.T) {
+	pages, _ := filepath.Glob("../docs/*.md")
+	for _, page := range append(pages, "../README.md") {
+		if text, _ := os.ReadFile(page); !bytes.Contains(text, []byte("```console\n")) {
+			continue
+		}
+		t.Run(filepath.Base(page), func(t *testing.T) {
+			t.Parallel()
+			testneed.Program(t, "curl")
+			check := exec.Command("fracgpu-sim", "host", "--daemon", "--gpus", "A100-80GB,L4", "--", "vm/check-transcript.sh", page)
+			if said, err := check.CombinedOutput(); err != nil {
+				t.Errorf("%v\n%s", err, said)
+			}
+		})
+	}
+}
+
 func TestTheDemoShowsEachPath(t *testing.T) {
 	t.Parallel()
 	testneed.Program(t, "curl")
@@ -102,6 +120,25 @@ func TestTheManualsGoProgramLeases(t *testing.T) {
 	h := startHost(t, "--gpus", "1xA100-80GB")
 	if said := h.run("go", "run", source); !strings.Contains(said, h.leases()[0].GetDevices()[0].GetUuid()) {
 		t.Errorf("it printed %q", said)
+	}
+}
+
+func TestTheGuidesSettingsAreValid(t *testing.T) {
+	t.Parallel()
+	root := t.TempDir()
+	write := func(path, text string) {
+		path = filepath.Join(root, path)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o644)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	write("etc/nvidia-mig-manager/config.yaml", "{version: v1, mig-configs: {all-balanced: [{devices: all, mig-enabled: true}]}}")
+	write("etc/dcgm-exporter/default-counters.csv", "DCGM_FI_DEV_FB_USED, gauge, Memory in use.")
+	for _, e := range examples(t, "yaml", "../docs/admin.md", "../docs/migrating.md") {
+		write("etc/fracgpu/config.yaml", e.text)
+		if said, err := exec.Command("fracgpud", "--root", root, "--check-config").CombinedOutput(); err != nil {
+			t.Errorf("%s: %v\n%s", e.name, err, said)
+		}
 	}
 }
 

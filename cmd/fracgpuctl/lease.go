@@ -15,9 +15,10 @@ import (
 )
 
 const shareHelp = `A SHARE is one of:
-  3g.40gb, 1g.10gb+me, 1c.3g.40gb   that MIG profile
-  0.25, 1/4, 25%                    that part of one physical card
   12GiB, 12288MiB, 12GB             at least that much memory
+  0.25, 1/4, 25%                    that part of one physical card
+  3g.40gb, 1g.10gb+me, 1c.3g.40gb   that MIG profile; 3g.40gb is a hardware partition
+                                    with 3 of a card's 7 compute slices, and 40 GB
   whole, 4                          whole cards, all or none`
 
 func (a *app) leaseCommand() *cobra.Command {

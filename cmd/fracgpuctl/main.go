@@ -119,12 +119,23 @@ run exits as its command does, or with 125 when it could not start it.`,
 	root.PersistentFlags().StringVar(&a.socket, "socket", "", "the daemon's socket (default $FRACGPU_SOCKET, or "+hostpath.Socket+")")
 	root.PersistentFlags().StringVarP(&a.output, "output", "o", "text", "text or json; env for lease, csv for usage and history")
 	completeFlag(root, "output", "text", "json", "env")
-	root.AddCommand(a.leaseCommand(), a.runCommand(), a.replicaCommand(), a.releaseCommand(), a.renewCommand(), a.envCommand(),
-		a.submitCommand(), a.jobsCommand(), a.logsCommand(), a.waitCommand(), a.cancelCommand(), a.retryCommand(), a.superviseJobCommand(), a.startTaskCommand(),
-		a.resizeCommand(), a.pauseCommand(), a.unpauseCommand(), a.makeRoomCommand(),
-		a.queueCommand(), a.quotaCommand(), a.leasesCommand(), a.statusCommand(), a.eventsCommand(), a.driverCommand(),
-		a.topCommand(), a.usageCommand(), a.historyCommand(), a.doctorCommand(), a.drainCommand(), a.resumeCommand(), a.resetCommand(), a.slurmCommand(), a.versionCommand(), refreshLinkerCacheCommand())
+	addGroup(root, "Leases", a.leaseCommand(), a.runCommand(), a.envCommand(), a.renewCommand(), a.releaseCommand(),
+		a.resizeCommand(), a.pauseCommand(), a.unpauseCommand(), a.makeRoomCommand())
+	addGroup(root, "Jobs", a.submitCommand(), a.jobsCommand(), a.logsCommand(), a.waitCommand(), a.cancelCommand(), a.retryCommand())
+	addGroup(root, "Looking around", a.statusCommand(), a.topCommand(), a.leasesCommand(), a.queueCommand(), a.quotaCommand(),
+		a.eventsCommand(), a.historyCommand(), a.usageCommand())
+	addGroup(root, "The host", a.doctorCommand(), a.drainCommand(), a.resumeCommand(), a.resetCommand(), a.driverCommand(), a.slurmCommand())
+	root.AddCommand(a.versionCommand(), a.replicaCommand(), a.superviseJobCommand(), a.startTaskCommand(), refreshLinkerCacheCommand())
 	return root
+}
+
+// addGroup adds commands that the help lists under one title.
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+	for _, command := range commands {
+		command.GroupID = title
+	}
+	root.AddCommand(commands...)
 }
 
 // action wraps a command's work. Besides text and json it prints the formats named.

@@ -56,6 +56,9 @@ func setShare(request *fracgpuv1.CreateLeaseRequest, words []string) error {
 	if len(words) == 0 && (request.GetComputePercent() > 0 || request.GetIsolation() != "any") {
 		return nil // the daemon names the rule that this breaks
 	}
+	if len(words) == 0 {
+		return status.Error(codes.InvalidArgument, "SHARE is missing: say how much you need\n"+shareHelp)
+	}
 	if _, err := share.Parse(request.GetShare()); err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())
 	}

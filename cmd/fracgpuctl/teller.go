@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -25,10 +26,15 @@ type teller struct {
 func (t *teller) tell(message string) {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()
-	if message != "" && !slices.Contains(t.told, message) {
-		t.told = append(t.told, message)
-		fmt.Fprintf(os.Stderr, "fracgpuctl: lease %s: %s\n", t.id, message)
+	if message == "" || slices.Contains(t.told, message) {
+		return
 	}
+	news := message
+	for _, earlier := range t.told {
+		news = strings.TrimPrefix(news, earlier+"; ") // the event of a signal repeats why the lease is ending
+	}
+	t.told = append(t.told, message)
+	fmt.Fprintf(os.Stderr, "fracgpuctl: lease %s: %s\n", t.id, news)
 }
 
 // follow tells events until ctx ends, across restarts of the daemon. It returns once the first subscription stands.

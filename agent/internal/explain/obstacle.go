@@ -66,8 +66,9 @@ func Obstacle(c *place.Card, r place.Request, o *place.Obstacle) string {
 	case place.NoFixedInstance:
 		return noFixedInstance(c)
 	case place.NoSlices:
-		memorySlices, _ := c.State.Profiles.Slices()
-		return fmt.Sprintf("has %d of %d slices free", o.Amount, memorySlices)
+		return slicesFree(c, o.Amount)
+	case place.SlicesMisplaced:
+		return slicesFree(c, o.Amount) + ", but not where such an instance can start"
 	case place.NoMemory:
 		return fmt.Sprintf("has %s free", share.FormatSize(o.Amount))
 	case place.NoMPSClients:
@@ -110,6 +111,11 @@ func UnleasedProcess(p gpu.Process) string {
 // InstanceFault words the fault of an instance so that it can follow "GPU 3".
 func InstanceFault(in *record.Instance) string {
 	return fmt.Sprintf("had %s in its instance at slice %d", in.Fault.What, in.Start)
+}
+
+func slicesFree(c *place.Card, free int) string {
+	memorySlices, _ := c.State.Profiles.Slices()
+	return fmt.Sprintf("has %d of %d slices free", free, memorySlices)
 }
 
 func onlyUsable(memoryMiB int) string {

@@ -39,7 +39,11 @@ func NoPlace(cards place.Cards, r place.Request) *refusal.Error {
 		if c := wholeInstead(atBest, r); c != nil && !atBest.Fit(r.Single()) {
 			return refusal.New(refusal.NeverFits, "%s is all of a card, or nearly: ask for whole, which has %s usable", r.Share.Describe(), share.FormatSize(c.UsableMiB))
 		}
-		return refusal.New(refusal.NeverFits, "%s can never fit on this host: %s", what, whyNever(atBest, r))
+		refused := refusal.New(refusal.NeverFits, "%s can never fit on this host: %s", what, whyNever(atBest, r))
+		if r.Share.Cards > len(cards) {
+			refused.Message += fmt.Sprintf("\na bare number counts cards; memory needs a unit, as in %dGB", r.Share.Cards)
+		}
+		return refused
 	}
 	reason, why := whyNotNow(cards, atBest, r)
 	if reason != refusal.NoRoom {
@@ -122,8 +126,8 @@ func WhyClosed(c *place.Card, r place.Request) string {
 	if !mayYetServe(c, r) && !atBest.Fit(r) {
 		return whyNever(atBest, r)[0].text
 	}
-	if _, obstacle := c.Offers(record.MIG, r); obstacle != nil && obstacle.Cause == place.NoSlices && obstacle.Amount > 0 {
-		return Obstacle(c, r, obstacle) + ", where no profile can start"
+	if _, obstacle := c.Offers(record.MIG, r); obstacle != nil && obstacle.Cause == place.SlicesMisplaced {
+		return slicesFree(c, obstacle.Amount) + ", where no profile can start"
 	}
 	_, found := whyNotNow(cards, atBest, r)
 	return found[0].text

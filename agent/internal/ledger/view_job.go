@@ -15,8 +15,9 @@ import (
 // JobView is a job at one moment. It shares nothing that the ledger will change.
 type JobView struct {
 	*job.Job
-	Only       int    // the index of the one task that was asked for, or job.All
-	WaitingFor string // what its queued tasks wait for
+	Only       int               // the index of the one task that was asked for, or job.All
+	WaitingFor string            // what its queued tasks wait for
+	Preparing  map[string]string // by task: what is being done for one that has room and no lease yet
 }
 
 // Jobs returns the matching jobs, oldest first.
@@ -57,6 +58,12 @@ func (l *Ledger) IsUnfinished(id string) bool {
 
 func (l *Ledger) viewOfJob(j *jobEntry, only int) JobView {
 	view := JobView{Job: j.Clone(), Only: only, WaitingFor: l.whyJobWaits(j)}
+	view.Preparing = map[string]string{}
+	for _, r := range j.requests {
+		if r.phase == placed {
+			view.Preparing[r.Draft.Task] = cmp.Or(r.entries[0].detail(), "its share is being made")
+		}
+	}
 	var current job.Edit
 	for _, index := range j.Running() {
 		task := withUsage(j.Task(index), l.leasesOf(j.Task(index))...)

@@ -54,7 +54,7 @@ func (c *Card) instanceCandidates(r Request, profiles gpu.Profiles) ([]candidate
 	case createFailed != nil:
 		return nil, createFailed
 	default:
-		return nil, c.whyFull(r, packing.Union(taken))
+		return nil, c.whyFull(r, packing.Union(taken), profiles[0].Size)
 	}
 }
 
@@ -70,7 +70,7 @@ func (c *Card) takenSlices(r Request) []packing.Mask {
 }
 
 // whyFull says what has the slices that the request needs.
-func (c *Card) whyFull(r Request, taken packing.Mask) *Obstacle {
+func (c *Card) whyFull(r Request, taken packing.Mask, needed int) *Obstacle {
 	if c.reservedSlices != 0 {
 		return because(Reserved)
 	}
@@ -90,7 +90,11 @@ func (c *Card) whyFull(r Request, taken packing.Mask) *Obstacle {
 		return because(StartTaken)
 	}
 	memorySlices, _ := c.State.Profiles.Slices()
-	return &Obstacle{Cause: NoSlices, Amount: memorySlices - taken.Count()}
+	free := memorySlices - taken.Count()
+	if free >= needed {
+		return &Obstacle{Cause: SlicesMisplaced, Amount: free}
+	}
+	return &Obstacle{Cause: NoSlices, Amount: free}
 }
 
 // sortByPreference puts the smallest profiles first. Among those of one size, the first

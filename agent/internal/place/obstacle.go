@@ -66,8 +66,9 @@ const (
 	ForeignInstances
 	FaultyInstance // sets Instance
 	NoFixedInstance
-	NoSlices // Amount is the number of free slices
-	NoMemory // Amount is the free memory, in MiB
+	NoSlices        // Amount is the number of free slices
+	SlicesMisplaced // as NoSlices, where they would be enough
+	NoMemory        // Amount is the free memory, in MiB
 	NoMPSClients
 	MPSServesOtherUser
 	NoTimeslices // Amount is how many there are

@@ -41,7 +41,7 @@ func checkTTL(settings *config.Config, class string, ttl time.Duration) *refusal
 	if ttl <= limit {
 		return nil
 	}
-	return refusal.New(refusal.TTLTooLong, "a hold of %s is longer than max_ttl, %s\nask for --ttl %[2]s or less, and renew it",
+	return refusal.New(refusal.TTLTooLong, "a lease of %s is longer than max_ttl, %s\nask for --ttl %[2]s or less, and renew it",
 		share.FormatDuration(ttl), share.FormatDuration(limit))
 }
 

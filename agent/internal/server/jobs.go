@@ -184,7 +184,7 @@ func taskMessage(view ledger.JobView, index int) *fracgpuv1.Task {
 		SubmittedAt: timestamp(view.Submitted), StartedAt: timestamp(task.Started), EndedAt: timestamp(task.Ended),
 	}
 	if task.State == record.TaskQueued {
-		message.Detail = cmp.Or(task.Detail, view.WaitingFor)
+		message.Detail = cmp.Or(view.Preparing[task.ID], task.Detail, view.WaitingFor)
 	}
 	return message
 }
