@@ -96,8 +96,9 @@ func (l *Ledger) windDown(e *entry) {
 	if polled {
 		running = append(running, l.membersToStop(e, running)...)
 	}
-	// What an earlier poll has shown of a finished command has most likely exited with it.
-	if e.End.Reason != record.Finished || polled {
+	// What an earlier poll has shown may have exited, and of a finished command most likely has. Other work is not spared by a slow card.
+	pollIsLate := e.End.Reason != record.Finished && l.now.Sub(e.End.At) >= card.FastPollInterval
+	if polled || pollIsLate {
 		l.stopProcessesOf(e, running)
 	}
 	// A card that cannot be polled never shows the processes gone. Any that outlive
