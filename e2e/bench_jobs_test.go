@@ -41,7 +41,8 @@ func BenchmarkLongArray(b *testing.B) {
 		others, held = append(others, other), append(held, granted.GetLease().GetId())
 		h.leaseAtOnce(b, 55)
 	}
-	hosts[1].run("fracgpuctl", "submit", "1g.10gb", "--array", "10000", "--", "true")
+	hosts[1].run("fracgpuctl", "submit", "1g.10gb", "--name", "long", "--array", "10000", "--", "true")
+	defer hosts[1].run("fracgpuctl", "cancel", "long") // its supervisor would wait for the daemon to come back
 	var lists, renewals [2]timings
 	for range 2000 {
 		for i, other := range others {

@@ -44,10 +44,16 @@ func (h *testHost) cycle(b *testing.B, leases, releases *timings) {
 	})
 }
 
-func migHost(b *testing.B, cards int) *testHost {
-	h := startHost(b, "--gpus", strconv.Itoa(cards)+"xA100-80GB", "--delays", "real", "--config", "testdata/mig.yaml")
+func migHost(b *testing.B, cards int, flags ...string) *testHost {
+	h := startHost(b, append(flags, "--gpus", strconv.Itoa(cards)+"xA100-80GB", "--delays", "real", "--config", "testdata/mig.yaml")...)
 	time.Sleep(time.Second)
 	return h
+}
+
+// parallelAndSerial measures both ways, since no source says whether the real driver works on several cards at once.
+func parallelAndSerial(b *testing.B, measure func(b *testing.B, flags ...string)) {
+	b.Run("parallel", func(b *testing.B) { measure(b) })
+	b.Run("serial", func(b *testing.B) { measure(b, "--serial") })
 }
 
 func BenchmarkColdLease(b *testing.B) {
@@ -127,14 +133,18 @@ func (h *testHost) leaseAtOnce(b *testing.B, count int) float64 {
 }
 
 func BenchmarkManyAtOnce(b *testing.B) {
-	oneCard := migHost(b, 1).leaseAtOnce(b, 7)
-	b.ReportMetric(migHost(b, 8).leaseAtOnce(b, 56)/oneCard, "x-one-card")
+	parallelAndSerial(b, func(b *testing.B, flags ...string) {
+		oneCard := migHost(b, 1, flags...).leaseAtOnce(b, 7)
+		b.ReportMetric(migHost(b, 8, flags...).leaseAtOnce(b, 56)/oneCard, "x-one-card")
+	})
 }
 
 func (h *testHost) scrape() error { return errorOf(h.metrics()) }
 
-func BenchmarkHungCard(b *testing.B) {
-	h := migHost(b, 8)
+func BenchmarkHungCard(b *testing.B) { parallelAndSerial(b, measureHungCard) }
+
+func measureHungCard(b *testing.B, flags ...string) {
+	h := migHost(b, 8, flags...)
 	measure := func() (leases, scrapes timings) {
 		for range 1000 {
 			h.cycle(b, &leases, new(timings))
