@@ -63,17 +63,23 @@ func (c *draCluster) awaitClaim(name string, bound bool) (claim *resourceapi.Res
 	t.Helper()
 	eventually(t, func() error {
 		pod, err := c.cluster.CoreV1().Pods("default").Get(t.Context(), name, metav1.GetOptions{})
-		if err != nil || (bound && pod.Spec.NodeName == "") {
-			return fmt.Errorf("pod %s is not bound: %v %+v", name, err, pod.Status.Conditions)
+		if err != nil {
+			return err
+		}
+		if bound && pod.Spec.NodeName == "" {
+			return fmt.Errorf("pod %s is not bound: %+v", name, pod.Status.Conditions)
 		}
 		claims, err := c.cluster.ResourceV1().ResourceClaims("default").List(t.Context(), metav1.ListOptions{})
+		if err != nil {
+			return err
+		}
 		for _, one := range claims.Items {
 			if len(one.Status.ReservedFor) > 0 && one.Status.ReservedFor[0].UID == pod.UID {
 				claim = &one
 				return nil
 			}
 		}
-		return fmt.Errorf("pod %s has no claim: %v %+v", name, err, pod.Status.Conditions)
+		return fmt.Errorf("pod %s has no claim: %+v", name, pod.Status.Conditions)
 	})
 	return claim
 }
