@@ -33,9 +33,10 @@ func BenchmarkPythonMap(b *testing.B) {
 	h := startHost(b, "--gpus", "2xA100-80GB")
 	source, _ := filepath.Abs("../python/src")
 	h.env = append(h.env, "PYTHONPATH="+source)
-	sweep := func(imports, results string) func() error {
+	sweep := func(imports, setUp, results string) func() error {
 		script := filepath.Join(b.TempDir(), "sweep.py")
-		text := imports + "\nimport time\ndef work(n):\n    time.sleep(0.5)\n    return n\nif __name__ == '__main__':\n    assert list(" + results + ") == list(range(200))\n"
+		text := imports + "\nimport time\ndef work(n):\n    time.sleep(0.5)\n    return n\nif __name__ == '__main__':\n" +
+			"    " + setUp + "\n    assert list(" + results + ") == list(range(200))\n"
 		if err := os.WriteFile(script, []byte(text), 0o644); err != nil {
 			b.Fatal(err)
 		}
@@ -43,8 +44,9 @@ func BenchmarkPythonMap(b *testing.B) {
 	}
 	var pool, slices timings
 	for range 3 {
-		pool.add(b, sweep("from concurrent.futures import ProcessPoolExecutor", "ProcessPoolExecutor(14, max_tasks_per_child=1).map(work, range(200))"))
-		slices.add(b, sweep("import fracgpu", "fracgpu.map(work, range(200), share='1g.10gb')"))
+		// A pool that no variable refers to is collected, and then replaces no worker.
+		pool.add(b, sweep("from concurrent.futures import ProcessPoolExecutor", "pool = ProcessPoolExecutor(14, max_tasks_per_child=1)", "pool.map(work, range(200))"))
+		slices.add(b, sweep("import fracgpu", "share = '1g.10gb'", "fracgpu.map(work, range(200), share=share)"))
 	}
 	b.ReportMetric(slices.percentile(50)/pool.percentile(50), "x-process-pool")
 }
