@@ -32,7 +32,8 @@ func TestPythonPackage(t *testing.T) {
 func BenchmarkPythonMap(b *testing.B) {
 	h := startHost(b, "--gpus", "2xA100-80GB")
 	source, _ := filepath.Abs("../python/src")
-	h.env = append(h.env, "PYTHONPATH="+source)
+	// Both keep their bytecode, as installed packages do. Otherwise each process would compile all that it imports.
+	h.env = append(h.env, "PYTHONPATH="+source, "PYTHONDONTWRITEBYTECODE=", "PYTHONPYCACHEPREFIX="+b.TempDir())
 	sweep := func(imports, setUp, results string) func() error {
 		script := filepath.Join(b.TempDir(), "sweep.py")
 		text := imports + "\nimport time\ndef work(n):\n    time.sleep(0.5)\n    return n\nif __name__ == '__main__':\n" +
