@@ -23,7 +23,7 @@ func (h *testHost) background(args ...string) {
 	h.t.Cleanup(func() { _, _ = command.Process.Signal(os.Interrupt), command.Wait() })
 }
 
-// busyHost has a MIG card, an MPS card with two tenants, and a vGPU.
+// busyHost has a MIG card, an MPS card with two leases, and a vGPU.
 func busyHost(t *testing.T) *testHost {
 	h := startHost(t, "--gpus", "H100,L4,L4-3Q", "--config", "testdata/brisk.yaml")
 	for i, job := range []string{"3g.40gb train 19.75GiB 80", "4GiB serve 3GiB 30", "8GiB embed 2GiB 10", "1GiB notebook 512MiB 5"} {

@@ -90,7 +90,7 @@ func (d *Daemon) namespaceOf(lease string) string {
 // Separate keeps each holder to the namespaces of their own leases. It takes the uid of each lease's holder.
 //
 // A namespace is closed to the other holders and open to everyone else, since a container
-// has only its own folder mounted and may run as any uid. Nobody else gets through the door.
+// has only its own folder mounted and may run as any uid. Nobody else can enter the folder above.
 func (d *Daemon) Separate(holders map[string]int) error {
 	if !d.note.V3 {
 		return nil

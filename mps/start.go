@@ -172,8 +172,8 @@ func (d *Daemon) startServer(onCard func(pid int) bool) error {
 	}
 	await(time.Second, func() bool { return d.findProcesses() && len(d.note.Servers) > 0 })
 	for _, server := range d.note.Servers {
-		settled := await(startTimeout, func() bool { return !server.Alive() || onCard(server.PID) || d.reportsReady(server) })
-		if settled && server.Alive() {
+		hasOutcome := await(startTimeout, func() bool { return !server.Alive() || onCard(server.PID) || d.reportsReady(server) })
+		if hasOutcome && server.Alive() {
 			return nil
 		}
 	}

@@ -1,4 +1,4 @@
-// Package nvml is the only door to NVIDIA's management library. It speaks in plain values and typed errors.
+// Package nvml is the only caller of NVIDIA's management library. It returns plain values and typed errors.
 //
 // Any call may block for as long as the driver likes and cannot be cancelled.
 package nvml

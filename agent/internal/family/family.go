@@ -20,11 +20,11 @@ import (
 type Tracker struct {
 	families map[string]*family
 	watch    proc.Watch
-	settled  bool // the last scan of all found no change, and every child would be found in a cgroup
+	isStable bool // the last scan of all found no change, and every child would be found in a cgroup
 }
 
 // NeedsScan reports whether putting the next scan off could miss an exit, or lose a child.
-func (t *Tracker) NeedsScan() bool { return !t.settled || !t.watch.AllAlive() }
+func (t *Tracker) NeedsScan() bool { return !t.isStable || !t.watch.AllAlive() }
 
 type family struct {
 	holder  record.Holder
@@ -73,10 +73,10 @@ func (t *Tracker) Scan(bindings map[string]lease.Binding, thorough bool, only ..
 			changed = append(changed, f.report(binding))
 		}
 	}
-	t.settled = len(changed) == 0 && (t.settled || len(only) == 0)
+	t.isStable = len(changed) == 0 && (t.isStable || len(only) == 0)
 	for _, binding := range bindings {
 		isFollowedByDescent := binding.Holder.Attached && binding.Holder.Cgroup == ""
-		t.settled = t.settled && !isFollowedByDescent
+		t.isStable = t.isStable && !isFollowedByDescent
 	}
 	return changed
 }

@@ -98,7 +98,7 @@ func (l *Ledger) advanceJobs() {
 		if j.Supervisor.Boot != l.boot {
 			l.loseJob(j, "its supervisor ended with a reboot, or with damage to the state")
 		}
-		l.settleUnstarted(j)
+		l.handleUnstarted(j)
 		if pending, failed := l.awaitedBy(j); failed != "" {
 			l.endQueuedTasks(j, record.TaskCancelled, "it was to run after "+failed+", which has not succeeded")
 		} else if pending == "" && len(l.queueTasks(j)) > 0 {

@@ -135,8 +135,8 @@ func (l *Ledger) interruption(j *jobEntry, e *entry) record.End {
 	return record.End{}
 }
 
-// settleUnstarted deals with the tasks that have lost a lease before their command was started.
-func (l *Ledger) settleUnstarted(j *jobEntry) {
+// handleUnstarted deals with the tasks that have lost a lease before their command was started.
+func (l *Ledger) handleUnstarted(j *jobEntry) {
 	for _, index := range j.Running() {
 		task := j.Task(index)
 		if !task.Started.IsZero() {

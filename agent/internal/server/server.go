@@ -1,4 +1,4 @@
-// Package server is the face of the daemon. It checks and translates; the ledger decides.
+// Package server serves the daemon's API. It checks and translates; the ledger decides.
 package server
 
 import (

@@ -57,17 +57,17 @@ func (w *Worker) ensureUVM(handsOff bool) {
 	w.majors = w.nodes.Majors()
 }
 
-// seat is a compute instance in the driver's numbers. Its capabilities are kept until the card's instances change.
-type seat struct{ minor, instance, compute int }
+// computeID is a compute instance in the driver's numbers. Its capabilities are kept until the card's instances change.
+type computeID struct{ minor, instance, compute int }
 
 func (w *Worker) capabilitiesOf(device string) (_ []devnode.Capability, err error) {
 	for _, instance := range w.state.Instances {
 		if i := slices.IndexFunc(instance.Computes, func(c gpu.Compute) bool { return c.UUID == device }); i >= 0 {
-			s := seat{w.state.Minor, instance.ID, instance.Computes[i].ID}
-			if w.capabilities[s] == nil {
-				w.capabilities[s], err = w.nodes.Capabilities(s.minor, s.instance, s.compute)
+			id := computeID{w.state.Minor, instance.ID, instance.Computes[i].ID}
+			if w.capabilities[id] == nil {
+				w.capabilities[id], err = w.nodes.Capabilities(id.minor, id.instance, id.compute)
 			}
-			return w.capabilities[s], err
+			return w.capabilities[id], err
 		}
 	}
 	return nil, nil

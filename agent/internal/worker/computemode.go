@@ -15,7 +15,7 @@ func (w *Worker) seesServer() bool {
 	return p != nil && slices.ContainsFunc(w.listed, func(process gpu.Process) bool { return process.ViaMPS || p.IsServer(process.ID) })
 }
 
-// syncComputeMode shuts the door on processes that bypass MPS, and opens it again when the card leaves MPS.
+// syncComputeMode keeps out processes that bypass MPS, and lets them in again when the card leaves MPS.
 func (w *Worker) syncComputeMode() error {
 	// While no server holds the card, the first process to come would have it alone, and keep the server out.
 	if p := w.pools[w.card.UUID]; p == nil || p.Problem() != "" || !w.serverOnCard {

@@ -80,7 +80,7 @@ func (w *Worker) identify(pid int) gpu.Process {
 			process.KeyDepth = depth
 		}
 	}
-	// One that has exited meanwhile has lost its ancestors and its key, and must not pass for a stranger.
+	// One that has exited meanwhile has lost its ancestors and its key, and must not pass for an unleased process.
 	process.Exited = !info.Alive()
 	return process
 }

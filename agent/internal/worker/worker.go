@@ -56,7 +56,7 @@ type Worker struct {
 	gatesUnsaved bool // their marker does not list them all yet
 	majors       devnode.Majors
 	cardNodes    []gpu.Node // what a share of the card itself gets beyond the nodes for CUDA
-	capabilities map[seat][]devnode.Capability
+	capabilities map[computeID][]devnode.Capability
 	pools        map[string]*pool // by device
 	serverOnCard bool             // when the compute mode was last decided
 	uvmTriedAt   time.Time
@@ -80,7 +80,7 @@ func open(driver *Driver, device *nvml.Device) (*Worker, error) {
 	}
 	w := &Worker{
 		host: host, driver: driver, device: device, card: card, stale: true, users: map[int]string{}, nodes: devnode.Tree{Root: host.Root},
-		meter: device.NewMeter(), capabilities: map[seat][]devnode.Capability{},
+		meter: device.NewMeter(), capabilities: map[computeID][]devnode.Capability{},
 	}
 	w.meter.Subscribe()
 	w.loadGates()

@@ -79,7 +79,7 @@ func Run(options Options, command []string) (int, error) {
 	if h.Machine, err = machine.New(root, options.Cgroups, options.Cards); err != nil {
 		return 0, err
 	}
-	if err := h.furnish(); err != nil {
+	if err := h.setUp(); err != nil {
 		return 0, err
 	}
 	listeners, err := h.listen()
@@ -138,8 +138,8 @@ func makeRoot(named string) (string, error) {
 	return root, os.Chmod(root, 0o755)
 }
 
-// furnish gives the host its folders, programs, driver and environment.
-func (h *host) furnish() error {
+// setUp gives the host its folders, programs, driver and environment.
+func (h *host) setUp() error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
@@ -163,7 +163,7 @@ func (h *host) furnish() error {
 	h.setenv("LD_LIBRARY_PATH", strings.TrimSuffix(h.Path(libraryDir)+":"+os.Getenv("LD_LIBRARY_PATH"), ":"))
 	h.setenv("PATH", h.Path(programDir)+":"+filepath.Dir(self)+":"+os.Getenv("PATH"))
 	errs = append(errs, os.Setenv("PATH", h.Path(programDir)+":"+filepath.Dir(self)+":"+os.Getenv("PATH")))
-	return errors.Join(append(errs, h.furnishSystem(), h.provideDriver())...)
+	return errors.Join(append(errs, h.setUpSystem(), h.provideDriver())...)
 }
 
 func (h *host) setenv(name, value string) {

@@ -36,8 +36,8 @@ func (h *host) link(path string) error {
 	return err
 }
 
-// furnishSystem gives the host a bare cloud image: a package manager, and no compiler.
-func (h *host) furnishSystem() error {
+// setUpSystem gives the host a bare cloud image: a package manager, and no compiler.
+func (h *host) setUpSystem() error {
 	h.kernel = "6.8.0-1021"
 	h.bucket = bucket.Start(h.Root, func(request string) string {
 		h.Lock()

@@ -20,7 +20,6 @@ type Code uint32
 // The codes that the simulator returns.
 const (
 	Success               Code = 0
-	Uninitialized         Code = 1
 	InvalidArgument       Code = 2
 	NotSupported          Code = 3
 	NoPermission          Code = 4
