@@ -1,4 +1,5 @@
 # The tutorial, as written, from the package. Its first step is typed here, since the cards must be simulated before the second.
+export HOME=/root # as in a login shell; this script runs as a service
 mkdir /opt/dist
 cp /opt/fracgpu.deb /opt/dist/fracgpu_1_amd64.deb
 cd /opt
