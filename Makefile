@@ -1,4 +1,4 @@
-# Needs Go, make and a C compiler. Everything else is fetched into .tools/ when a target wants it.
+# Needs Go, make and a C compiler. Everything else is fetched into .tools/ when a target wants it, some of it with micromamba.
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 LDFLAGS := -X github.com/fracgpu/fracgpu/internal/version.Version=$(VERSION)
@@ -8,8 +8,8 @@ TOOLS   := $(CURDIR)/.tools
 # go-nvml binds functions that nvml.h has deprecated, and would warn of each.
 export CGO_CFLAGS := -O2 -g -Wno-deprecated-declarations
 
-BUF      := $(TOOLS)/buf-v1.75.0/buf
-GOLANGCI := $(TOOLS)/golangci-lint-v2.15.0/golangci-lint
+BUF      := $(TOOLS)/buf-v1.66.0/bin/buf
+GOLANGCI := $(TOOLS)/golangci-lint-v2.12.2/bin/golangci-lint
 APIDIFF  := $(TOOLS)/apidiff-v0.0.0-20261211212107-2c960c75c82f/apidiff
 NFPM     := $(TOOLS)/nfpm-v2.48.0/nfpm
 GEN_GO   := $(TOOLS)/protoc-gen-go-v1.36.12/protoc-gen-go
@@ -19,7 +19,7 @@ PYTHON := $(TOOLS)/python/bin/python
 
 PREFIX ?= /usr/local
 
-.PHONY: build demo install package hardware-check soak test-vm test-kube test-vm-kube test-slurm test-frameworks bench test lint generate check-generated fuzz clean
+.PHONY: build demo install package hardware-check soak test-vm test-kube test-vm-kube test-slurm test-frameworks bench test test-race lint generate check-generated fuzz clean
 
 build:
 	CGO_ENABLED=1 $(GOBUILD) -o bin/ ./cmd/fracgpud ./cmd/fracgpu-check
@@ -79,8 +79,12 @@ bench:
 		go test -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 1h ./agent/internal/ledger ./internal/kube/dra ./e2e | tee dist/bench.txt
 	@if grep -q ^BenchmarkPacking/ dist/bench.txt; then go run ./scripts/plot <dist/bench.txt >dist/packing.svg; fi
 
+# The end-to-end tests mostly wait, so more of them run at once than a small machine has cores.
 test:
-	go test -race -count=1 -timeout 15m ./...
+	FRACGPU_TEST_RACE=1 go test -count=1 -parallel 4 -timeout 15m ./...
+
+test-race:
+	FRACGPU_TEST_RACE=1 go test -race -count=1 -timeout 30m ./...
 
 # The commits of the releases whose exported Go names must keep working.
 RELEASES := 7145c1aa662c348d3199a4aa41f59bf0be96a0dd
@@ -116,13 +120,13 @@ clean:
 install-tool = GOBIN=$(@D) go install $(1)@$(lastword $(subst -v, v,$(notdir $(@D))))
 $(APIDIFF):
 	$(call install-tool,golang.org/x/exp/cmd/apidiff)
-$(BUF):
-	$(call install-tool,github.com/bufbuild/buf/cmd/buf)
-$(GOLANGCI):
-	$(call install-tool,github.com/golangci/golangci-lint/v2/cmd/golangci-lint)
 $(GEN_GO):
 	$(call install-tool,google.golang.org/protobuf/cmd/protoc-gen-go)
 $(GEN_GRPC):
 	$(call install-tool,google.golang.org/grpc/cmd/protoc-gen-go-grpc)
 $(NFPM):
 	$(call install-tool,github.com/goreleaser/nfpm/v2/cmd/nfpm)
+
+# These come ready-made, since each takes minutes to compile.
+$(BUF) $(GOLANGCI):
+	micromamba create -y -q -p $(dir $(@D)) -c conda-forge $(subst -v,=,$(notdir $(abspath $(@D)/..)))

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"runtime/debug"
 	"slices"
 	"testing"
 
@@ -32,13 +31,15 @@ func TestMain(m *testing.M) {
 
 func build() error {
 	daemon := exec.Command("go", "build", "-o", bin, "../cmd/fracgpud", "../cmd/fracgpu-check")
-	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if os.Getenv("FRACGPU_TEST_RACE") != "" {
 		daemon.Args = slices.Insert(daemon.Args, 2, "-race")
 		os.Setenv("GORACE", "halt_on_error=1 atexit_sleep_ms=0")
 	}
-	clients := exec.Command("go", "build", "-o", bin, "../cmd/fracgpuctl", "../cmd/fracgpu-sim", "../cmd/fracgpu-kube")
+	clients := exec.Command("go", "build", "-o", bin, "../cmd/fracgpuctl", "../cmd/fracgpu-sim")
 	clients.Env = append(os.Environ(), "CGO_ENABLED=0")
-	for _, command := range []*exec.Cmd{daemon, clients} {
+	// Built like the tests themselves, so that Kubernetes' libraries are compiled only once.
+	kube := exec.Command("go", "build", "-o", bin, "../cmd/fracgpu-kube")
+	for _, command := range []*exec.Cmd{daemon, clients, kube} {
 		if said, err := command.CombinedOutput(); err != nil {
 			return fmt.Errorf("%s: %w\n%s", command, err, said)
 		}

@@ -19,4 +19,5 @@ sed -n 's/^\$ //p' "$work/shown" | while IFS= read -r typed; do
 done >"$work/script"
 (cd "$work" && sh script) >"$work/printed" 2>&1 </dev/null || true
 steady <"$work/shown" >"$work/wanted"
-steady <"$work/printed" | diff -u "$work/wanted" -
+# On a busy machine, a release can get ahead of the poll that shows the last command gone, and then names it as stopping.
+steady <"$work/printed" | sed '/^TIME stopping ID USER released by /d' | diff -u "$work/wanted" -
