@@ -47,10 +47,10 @@ func collectDCGM(out chan<- prometheus.Metric, s *snapshot, hostname string) {
 			gpu.FieldDriverVersion, s.host.DriverVersion)
 		supported := map[string]bool{}
 		for _, e := range entitiesOf(s.host, card) {
-			labels := slices.Concat(common, e.labels, containerLabels(users[e.device]), e.labelsFor(selection.Labels))
+			labels := labelSet{}.with(slices.Concat(common, e.labels, containerLabels(users[e.device]), e.labelsFor(selection.Labels))...)
 			for _, series := range selection.Series {
 				for _, point := range e.points(series.Field) {
-					emit(out, series.Name, series.Help, valueTypes[series.Type], point.value, slices.Concat(labels, point.labels)...)
+					emit(out, series.Name, series.Help, valueTypes[series.Type], point.value, labels.with(point.labels...))
 					supported[series.Name] = true
 				}
 			}

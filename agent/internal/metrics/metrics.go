@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"os"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -101,15 +100,6 @@ func (e *Exporter) Collect(out chan<- prometheus.Metric) {
 		collectHost(out, s)
 		collectLeases(out, s)
 	}
-}
-
-// emit sends one series. Its labels come as name, value, name, value.
-func emit(out chan<- prometheus.Metric, name, help string, kind prometheus.ValueType, value float64, labels ...string) {
-	constant := prometheus.Labels{}
-	for pair := range slices.Chunk(labels, 2) {
-		constant[pair[0]] = strings.ToValidUTF8(pair[1], "?")
-	}
-	out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, constant), kind, value)
 }
 
 // Address returns where the endpoint listens, or "".
