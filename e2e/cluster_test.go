@@ -198,7 +198,7 @@ func TestGuestKubelet(t *testing.T) {
 	h.run("sh", "-ec", `cd ..; to=$0/kube; mkdir "$to" "$to/build"
 		sed "s|https://127.0.0.1:[0-9]*|https://$1|" "$KUBECONFIG" >"$to/kubeconfig"
 		cp "$(command -v kubelet)" "$(command -v kubectl)" packaging/kubernetes/Containerfile "$to"
-		cp "$(command -v fracgpu-kube)" "$to/build"
+		CGO_ENABLED=0 go build -trimpath -o "$to/build" ./cmd/fracgpu-kube # as the Containerfile does: the image has no C library
 		render() { helm template gpus packaging/kubernetes/chart -n kube-system --kube-version 1.37.0 --set image=localhost/fracgpu-kube:test "$@"; }
 		render --set-json 'offers=[{"share": "3g.40gb"}]' >"$to/plugin.yaml"
 		render --set dra.enabled=true >"$to/dra.yaml"`, files, serviceAddress)
