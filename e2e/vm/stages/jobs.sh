@@ -35,11 +35,11 @@ log_in 'fracgpuctl wait sweep; fracgpuctl jobs --all; fracgpuctl logs sweep >log
 [ "$(grep -c holds /home/student/logs)" = 10 ]
 pass 'after an upgrade each task has run once, in a scope of its own, and its output is there'
 
-as 4001 fracgpuctl lease 2GiB --gpu 1 --name embed >/dev/null
+as 4001 fracgpuctl lease 2GiB --gpu 1 --name shared >/dev/null
 systemd-run --quiet --scope --slice user.slice setpriv --reuid 4001 --regid 4001 --clear-groups \
-	fracgpuctl run --in embed -- sh -c 'cat /proc/self/cgroup; exec sleep 600' >/opt/first.log 2>&1 &
+	fracgpuctl run --in shared -- sh -c 'cat /proc/self/cgroup; exec sleep 600' >/opt/first.log 2>&1 &
 eventually 'grep scope /opt/first.log'
-log_in 'fracgpuctl run --in embed -- cat /proc/self/cgroup /dev/nvidia0 || true' >/opt/second.log 2>&1
+log_in 'fracgpuctl run --in shared -- cat /proc/self/cgroup /dev/nvidia0 || true' >/opt/second.log 2>&1
 grep -qF "$(cat /opt/first.log)" /opt/second.log
 grep -q 'nvidia0: Operation not permitted' /opt/second.log
 pass 'two commands that enter one lease share its scope, and its device filter'
