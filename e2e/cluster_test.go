@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -127,6 +128,9 @@ func TestKubeSchedulerCutsACardOnDemand(t *testing.T) {
 	c.startDriver()
 	c.h.awaitCounts(7, 0)
 	// The upper slices are freed first. A 3g.40gb that finds only the lower ones free takes the only place of a 4g.40gb.
+	// The scheduler need not have served the pods in the order of their names.
+	deviceOf := func(name string) string { return c.awaitClaim(name, true).Status.Allocation.Devices.Results[0].Device }
+	slices.SortFunc(small, func(a, b string) int { return strings.Compare(deviceOf(b), deviceOf(a)) })
 	for _, name := range small {
 		c.finish(name)
 	}
