@@ -42,12 +42,14 @@ func collectDCGM(out chan<- prometheus.Metric, s *snapshot, hostname string) {
 		if card.UUID == "" {
 			continue // a vGPU that has no driver yet
 		}
-		common := append(cardLabels(card), "pci_bus_id", card.BusID, "device", fmt.Sprint("nvidia", card.Index), "modelName", card.Model,
+		common := newLabelSet(cardLabels(card)...).with("pci_bus_id", card.BusID, "device", fmt.Sprint("nvidia", card.Index), "modelName", card.Model,
 			"Hostname", hostname, "hostname", hostname, // dcgm-exporter has had both spellings
 			gpu.FieldDriverVersion, s.host.DriverVersion)
 		supported := map[string]bool{}
 		for _, e := range entitiesOf(s.host, card) {
-			labels := labelSet{}.with(slices.Concat(common, e.labels, containerLabels(users[e.device]), e.labelsFor(selection.Labels))...)
+			labels := common.with(e.labels...)
+			labels = labels.with(containerLabels(users[e.device])...)
+			labels = labels.with(e.labelsFor(selection.Labels)...)
 			for _, series := range selection.Series {
 				for _, point := range e.points(series.Field) {
 					emit(out, series.Name, series.Help, valueTypes[series.Type], point.value, labels.with(point.labels...))

@@ -9,8 +9,10 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// labelSet is sorted by name, and never changed. The series of one device share theirs, since a copy for each would be most of a scrape's memory.
+// labelSet is sorted by name, and never changed. The series of one device share theirs, since making a copy for each would be half of a scrape's time.
 type labelSet []*dto.LabelPair
+
+func newLabelSet(labels ...string) labelSet { return labelSet{}.with(labels...) }
 
 // with adds labels, which come as name, value, name, value. Of two with one name, the later stays.
 func (s labelSet) with(labels ...string) labelSet {
@@ -30,6 +32,7 @@ func (s labelSet) with(labels ...string) labelSet {
 	return result
 }
 
+// labelledMetric gives a metric a shared set of labels, which the library's own constructors would copy.
 type labelledMetric struct {
 	prometheus.Metric
 	labels labelSet

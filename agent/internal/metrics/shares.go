@@ -15,7 +15,7 @@ import (
 const mebibyte = 1 << 20
 
 func gauge(out chan<- prometheus.Metric, name, help string, value float64, labels ...string) {
-	emit(out, name, help, prometheus.GaugeValue, value, labelSet{}.with(labels...))
+	emit(out, name, help, prometheus.GaugeValue, value, newLabelSet(labels...))
 }
 
 func flag(on bool) float64 {
