@@ -109,6 +109,26 @@ def test_it_renews_itself_and_passes_warnings_on(boot):
     assert "LeaseWarning" in said and "it is idle" in said
 
 
+def test_it_hears_of_an_end_that_came_just_before_it_listened(boot):
+    boot("L4").python("""
+        from fracgpu._client import Client
+        stream = Client.stream
+
+        def release_and_stream(*args, **kwargs):
+            subprocess.run(["fracgpuctl", "release", "--all"], check=True)
+            return stream(*args, **kwargs)
+
+        Client.stream = release_and_stream
+        heard = []
+        with fracgpu.lease("2GiB", on_warning=heard.append):
+            deadline = time.monotonic() + 20
+            while not heard and time.monotonic() < deadline:
+                time.sleep(0.05)
+            assert [warning.kind for warning in heard] == ["ending"], heard
+            assert fracgpu.current() is None
+    """)
+
+
 def test_frameworks_get_defaults_that_give_way_to_the_users_own(boot):
     host = boot("A100-80GB,L4")
     host.env["TF_FORCE_GPU_ALLOW_GROWTH"] = "false"

@@ -31,6 +31,9 @@ func newJSONServer(calls *grpc.Server) (*http.Server, error) {
 			_ = connect.NewErrorWriter().Write(w, request, err)
 			return
 		}
+		if strings.HasPrefix(request.Header.Get("Content-Type"), "application/connect+") {
+			w = streamWriter{w}
+		}
 		transcoder.ServeHTTP(w, request)
 	})
 	return &http.Server{
@@ -40,6 +43,17 @@ func newJSONServer(calls *grpc.Server) (*http.Server, error) {
 		},
 	}, nil
 }
+
+// streamWriter sends a stream's headers at once, since they tell a watcher that its subscription stands.
+// The library would keep them until the first message.
+type streamWriter struct{ http.ResponseWriter }
+
+func (w streamWriter) WriteHeader(status int) {
+	w.ResponseWriter.WriteHeader(status)
+	w.Flush()
+}
+
+func (w streamWriter) Flush() { _ = http.NewResponseController(w.ResponseWriter).Flush() }
 
 // readBody takes in the whole request, since no call has more than one message.
 func readBody(request *http.Request) error {

@@ -11,7 +11,7 @@ import struct
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Callable
 
 from ._errors import Error, Invalid, NoRoom, Refused, Unreachable
 
@@ -110,11 +110,15 @@ class Client:
                     raise
             self.closed.wait(0.1)
 
-    def stream(self, method: str, request: Message) -> Iterator[Message]:
-        """Yields a call's answers until it ends. Each has a byte of flags and its length in front."""
+    def stream(self, method: str, request: Message, on_open: Callable[[], None]) -> Iterator[Message]:
+        """Yields a call's answers until it ends. Each has a byte of flags and its length in front.
+
+        `on_open` is called when the response's headers have come.
+        """
         header = struct.Struct(">BI")
         body = json.dumps(request).encode()
         with self._post(method, "application/connect+json", header.pack(0, len(body)) + body, None) as response:
+            on_open()
             while len(front := response.read(header.size)) == header.size:
                 flags, length = header.unpack(front)
                 if flags:  # the last one has the call's status

@@ -62,23 +62,16 @@ class Keeper:
     def _listen(self) -> None:
         while not self._listener.closed.is_set():
             with contextlib.suppress(Error, Interrupted):
-                for answer in self._listener.stream("WatchEvents", {"lease_id": self._id}):
+                for answer in self._listener.stream("WatchEvents", {"lease_id": self._id}, on_open=self._catch_up):
                     if not self._listener.closed.is_set():
                         self._note(answer["event"]["kind"], answer["event"]["reason"], answer["event"]["message"])
-            # The daemon is restarting. It may end the lease before it can be listened to again.
-            with contextlib.suppress(Error, Interrupted):
-                while not self._listener.closed.wait(0.2) and not self._catch_up():
-                    pass
+            self._listener.closed.wait(0.2)  # the daemon is restarting
 
-    def _catch_up(self) -> bool:
-        """Reports whether the daemon is back."""
-        try:
-            lease = self._listener.get_lease(id=self._id)
-        except Unreachable:
-            return False
-        if lease["end_reason"]:
+    def _catch_up(self) -> None:
+        """Notes an end that came before the subscription. It runs once that stands, so that no end can fall between the two."""
+        lease = Client().get_lease(id=self._id)
+        if lease["end_reason"] and not self._listener.closed.is_set():
             self._note("ending", lease["end_reason"], lease["detail"])
-        return True
 
     def _renew(self, lease: Message) -> None:
         refusal = ""
