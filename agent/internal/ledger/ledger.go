@@ -6,6 +6,7 @@
 package ledger
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -54,7 +55,7 @@ func New(settings *config.Config, stored record.State, boot string, seed [32]byt
 	l.jobs = job.NewBook(l.queue, stored.Jobs, stored.Tasks)
 	l.placer = placing.Placer{Queue: l.queue, Jobs: l.jobs, Watchdog: l.watchdog}
 	l.keeper = &reserving.Keeper{Queue: l.queue}
-	l.stored = copiesOf(stored, l.queue.Records(l.state), l.jobs.Records())
+	l.stored = copiesOf(stored, maps.Collect(l.queue.Records(l.state)), l.jobs.Records())
 	l.stored.reservations = l.state.Reservations.Records()
 	return l
 }

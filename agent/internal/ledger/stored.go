@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"iter"
 	"maps"
 	"reflect"
 	"slices"
@@ -94,9 +95,7 @@ func (copies *storedCopies) compare(r view.Reader) difference {
 	}
 	// A grant takes a waiter away and changes a job, and must be in one write with both.
 	if copies.allTouched || len(d.Leases) > 0 {
-		waiters := r.Queue.Records(s)
-		eachChanged(copies.waiters, waiters, func(id string, _, after *record.Waiter) { d.PutWaiter(id, after) })
-		copies.waiters = waiters
+		copies.compareWaiters(r.Queue.Records(s), &d)
 	}
 	eachChanged(copies.reservations, s.Reservations.Records(), func(id string, _, after *record.Reservation) { d.PutReservation(id, after) })
 	copies.reservations = s.Reservations.Records()
@@ -111,6 +110,24 @@ func (copies *storedCopies) compare(r view.Reader) difference {
 	}
 	copies.allTouched, copies.touchedCards, copies.touchedEntries = false, nil, nil
 	return d
+}
+
+// compareWaiters builds a new map only when a waiter differs. With a long queue, a map for each write makes the garbage collector delay every caller.
+func (copies *storedCopies) compareWaiters(records iter.Seq2[string, *record.Waiter], d *difference) {
+	all, unchanged := 0, 0
+	for id, one := range records {
+		all++
+		if copies.waiters[id] == one {
+			unchanged++
+		}
+	}
+	if unchanged == all && unchanged == len(copies.waiters) {
+		return
+	}
+	waiters := make(map[string]*record.Waiter, all)
+	maps.Insert(waiters, records)
+	eachChanged(copies.waiters, waiters, func(id string, _, after *record.Waiter) { d.PutWaiter(id, after) })
+	copies.waiters = waiters
 }
 
 // eachChanged is for records that are replaced and never changed in place.

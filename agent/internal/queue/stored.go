@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"iter"
 	"reflect"
 	"slices"
 	"time"
@@ -12,23 +13,31 @@ import (
 // absencePatience is how long a waiter keeps its place after the daemon's start, until its client has asked again.
 const absencePatience = 10 * time.Second
 
-// Records returns the bookings and the places in the queue that must outlive the daemon. A record that has not changed is the same pointer.
-// A client can only find its place again by its request id.
-func (q *Queue) Records(s *live.State) map[string]*record.Waiter {
-	records := map[string]*record.Waiter{}
-	for _, r := range q.requests {
-		hasPlace := r.Purpose == record.ForLease && r.Draft.RequestID != "" && r.position > 0
-		if _, isCalledOff := r.calledOff(); isCalledOff || (!hasPlace && !r.IsBooked()) {
-			continue
-		}
-		if r.stored == nil || !r.stored.Arrived.Equal(r.Arrived) || (r.Kept != nil && !reflect.DeepEqual(r.stored.Kept, r.Kept)) {
-			r.stored = &record.Waiter{
-				ID: r.ID, Leases: r.LeaseIDs(), Draft: r.Draft, Holder: r.Leases[0].Holder, Arrived: r.Arrived, WaitFor: r.WaitFor, Boot: s.Boot, Kept: r.Kept, ByAdmin: r.ByAdmin,
+// Records returns the bookings and the places in the queue that must outlive the daemon, by id. A record that has not changed is the same pointer.
+func (q *Queue) Records(s *live.State) iter.Seq2[string, *record.Waiter] {
+	return func(yield func(string, *record.Waiter) bool) {
+		for _, r := range q.requests {
+			if r.outlivesDaemon() && !yield(r.ID, r.record(s)) {
+				return
 			}
 		}
-		records[r.ID] = r.stored
 	}
-	return records
+}
+
+// outlivesDaemon reports whether the request is stored. A client can only find its place again by its request id.
+func (r *Request) outlivesDaemon() bool {
+	hasPlace := r.Purpose == record.ForLease && r.Draft.RequestID != "" && r.position > 0
+	_, isCalledOff := r.calledOff()
+	return !isCalledOff && (hasPlace || r.IsBooked())
+}
+
+func (r *Request) record(s *live.State) *record.Waiter {
+	if r.stored == nil || !r.stored.Arrived.Equal(r.Arrived) || (r.Kept != nil && !reflect.DeepEqual(r.stored.Kept, r.Kept)) {
+		r.stored = &record.Waiter{
+			ID: r.ID, Leases: r.LeaseIDs(), Draft: r.Draft, Holder: r.Leases[0].Holder, Arrived: r.Arrived, WaitFor: r.WaitFor, Boot: s.Boot, Kept: r.Kept, ByAdmin: r.ByAdmin,
+		}
+	}
+	return r.stored
 }
 
 func (q *Queue) load(s *live.State, stored []record.Waiter) {
