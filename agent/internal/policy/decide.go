@@ -127,7 +127,8 @@ func (p *Pass) checkRules(w *Waiter, asked Amount) (verdict Verdict, forbidden b
 	if refused := p.checkCapsAhead(w, asked); refused != nil {
 		return Verdict{Kind: Forbidden, Refusal: refused, MayPass: true}, true
 	}
-	if refused := p.host.CheckBudgets(&w.Draft); refused != nil {
+	// A booking that seeks other room was within the budget when it was promised.
+	if refused := p.host.CheckBudgets(&w.Draft); refused != nil && !w.IsBooked() {
 		return Verdict{Kind: Forbidden, Refusal: refused, MayPass: true}, true
 	}
 	if refused := p.division.check(&w.Draft, asked); refused != nil {

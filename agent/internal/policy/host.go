@@ -69,6 +69,9 @@ func (w *Waiter) IsBooking() bool {
 	return w.Purpose == record.ForBooking || w.Purpose == record.ForSeats
 }
 
+// IsBooked reports whether the waiter is a booking that has been accepted.
+func (w *Waiter) IsBooked() bool { return w.IsBooking() && w.Kept != nil }
+
 // isPromised reports whether the waiter has been promised room before, and so goes before all others.
 func (w *Waiter) isPromised() bool { return w.Kept != nil || w.Purpose.ReplacesRoom() }
 

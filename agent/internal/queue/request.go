@@ -79,9 +79,6 @@ func (r *Request) IsPlaced() bool { return r.phase == placed }
 // IsWaiting reports whether the request should have room now, and has none.
 func (r *Request) IsWaiting() bool { return r.phase != placed && r.phase != booked }
 
-// IsBooked reports whether the request is a booking that has been accepted.
-func (r *Request) IsBooked() bool { return r.IsBooking() && r.Kept != nil }
-
 // Position returns the request's place in the queue, from 1, or 0.
 func (r *Request) Position() int { return r.position }
 
