@@ -85,7 +85,8 @@ as_alice() { as 4001 env HOME=/home/alice LD_LIBRARY_PATH=/run/sim/usr/lib "$@";
 job() {
 	id=$(as_alice sbatch --parsable --output job.out "$@")
 	eventually "scontrol show job $id | grep -E 'JobState=(COMPLETED|FAILED)'"
-	tee /dev/stderr <job.out | xargs -d '\n'
+	# On a busy machine, Slurm adds a line when its own clean-up of the step's cgroup is slow.
+	tee /dev/stderr <job.out | sed '/^slurmstepd.*Timeout waiting for .*cgroup.events/d' | xargs -d '\n'
 }
 opens='for node in /dev/nvidia0 /dev/nvidia1 /dev/nvidia2 /dev/site-device; do (: <$node) 2>&1 | grep -q "not permitted" || echo $node; done'
 leases() { fracgpuctl leases -o json | jq -c '[.leases[]? | .share] | sort'; }
