@@ -34,7 +34,8 @@ type features struct {
 	service   *proxy
 	lasting   string // the processes of the leases that are paused and resized
 
-	cancelledAt time.Time
+	lastingLeases map[string]bool
+	cancelledAt   time.Time
 
 	mutex  sync.Mutex
 	counts map[string]int
@@ -48,6 +49,10 @@ func newFeatures(h *testHost) *features {
 	h.background("fracgpuctl", "run", "2GiB", "--gpu", "6", "--name", "elastic", "--burst", "8GiB", "--", "fracgpu-sim", "work", "--memory", "5GiB", "--busy", "1")
 	h.awaitLeases(6, 5)
 	f.lasting = f.processes()
+	f.lastingLeases = map[string]bool{}
+	for _, lease := range h.leases() {
+		f.lastingLeases[lease.GetId()] = true
+	}
 	f.service = h.serve("sleepy", "1GiB --gpu 7 --sleep-after 300ms", server(), "-memory", "512MiB")
 	return f
 }
@@ -353,10 +358,14 @@ func (f *features) pause(*randv2.Rand) {
 	time.Sleep(200 * time.Millisecond)
 }
 
-// look holds that no instance or card is granted twice, and that each lease's device is what its share says.
+// look holds that no instance or card is granted twice, that each lease's device is what its share says,
+// and that no lease is left behind, which no repair excuses.
 func (f *features) look(*randv2.Rand) {
 	holders := map[string]string{}
 	for _, lease := range f.leases() {
+		if !f.lastingLeases[lease.GetId()] && time.Since(lease.GetCreatedAt().AsTime()) > 6*time.Minute && !f.t.Failed() {
+			f.t.Errorf("this lease outlasts what any user of the soak waits for: %v", lease)
+		}
 		for _, device := range lease.GetDevices() {
 			if api.StateOf(lease) != api.LeaseActive || device.GetLimitEnforcedBy() != "hardware" {
 				continue

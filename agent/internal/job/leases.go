@@ -49,18 +49,12 @@ func (b *Book) NoteAttached(s *live.State, e *live.Entry) {
 // Follow keeps a task and one of its leases in step: what ends or empties the lease interrupts the task, and its leases all end together.
 func (b *Book) Follow(s *live.State, e *live.Entry) {
 	j, task := b.taskOf(e)
-	// A repair of the state can leave a lease whose task is unknown, or whose job is over. No supervisor would ever report that task's exit.
-	if j == nil || (!j.Finished.IsZero() && !task.State.IsFinished()) {
-		e.Terms.Restartable = false
-		if e.Placing.Restarts && e.IsLive() {
-			s.End(e, record.Cancelled, "its task can no longer be started again")
-		}
-		return
-	}
+	// A repair of the state can leave a lease whose task is unknown.
+	isTaskOver := j == nil || task.State.IsFinished()
 	// Only a task that runs by itself can be stopped and started again on the same lease.
-	e.Terms.Restartable = j.Restartable && j.Replicas == 1 && !task.State.IsFinished()
-	if e.Placing.Restarts && task.State.IsFinished() {
-		s.End(e, record.Cancelled, "its task is "+string(task.State))
+	e.Terms.Restartable = !isTaskOver && j.Restartable && j.Replicas == 1
+	if e.Placing.Restarts && isTaskOver && e.IsLive() {
+		s.End(e, record.Cancelled, "its task is "+string(cmp.Or(task.State, record.TaskLost)))
 	}
 	if task.State != record.TaskRunning {
 		return

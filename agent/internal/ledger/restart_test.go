@@ -16,10 +16,10 @@ func TestALeaseEndsIfTheTaskThatItIsToRestartIsGone(t *testing.T) {
 	for name, repair := range map[string]func(*world){
 		"the task is from before its lease": func(w *world) { clear(w.taskDisk) },
 		"the job is lost":                   func(w *world) { clear(w.taskDisk); clear(w.jobDisk) },
-		"the job has finished without its task": func(w *world) {
-			finished := decodeAll[record.Job](w, w.jobDisk)[0]
-			finished.Finished, finished.Supervisor = w.now, record.Holder{}
-			save(w.jobDisk, map[string]*record.Job{finished.ID: &finished})
+		"the job has lost its supervisor": func(w *world) {
+			lost := decodeAll[record.Job](w, w.jobDisk)[0]
+			lost.Supervisor = record.Holder{}
+			save(w.jobDisk, map[string]*record.Job{lost.ID: &lost})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

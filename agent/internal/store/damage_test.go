@@ -152,7 +152,10 @@ func TestARepairAfterACommitThatWasCutShortKeepsEachLeaseAsItWas(t *testing.T) {
 		for page := 0; page < 2 && lastMetas != nil; page++ {
 			copy(content, lastMetas)
 			clear(content[page*metaSize/2:][:metaSize/2])
-			kept := repaired(t, content)
+			kept := map[string]record.Lease{}
+			for _, lease := range repaired(t, content).Leases {
+				kept[lease.ID] = lease
+			}
 			for id, version := range before {
 				if _, stays := live[id]; stays && (kept[id].Attempt < version || kept[id].ID == "") {
 					t.Fatalf("commit %d: lease %s was last written by commit %d, and is kept as %q of %d", attempt, id, version, kept[id].ID, kept[id].Attempt)
@@ -168,7 +171,7 @@ func TestARepairAfterACommitThatWasCutShortKeepsEachLeaseAsItWas(t *testing.T) {
 	}
 }
 
-func repaired(t *testing.T, content []byte) map[string]record.Lease {
+func repaired(t *testing.T, content []byte) record.State {
 	dir := t.TempDir()
 	if err := os.WriteFile(filepath.Join(dir, "state.db"), content, 0o600); err != nil {
 		t.Fatal(err)
@@ -179,11 +182,7 @@ func repaired(t *testing.T, content []byte) map[string]record.Lease {
 		t.Fatal(err)
 	}
 	s.Close()
-	leases := map[string]record.Lease{}
-	for _, lease := range state.Leases {
-		leases[lease.ID] = lease
-	}
-	return leases
+	return state
 }
 
 func TestDamageUnderARunningDaemonIsSalvaged(t *testing.T) {
@@ -291,18 +290,7 @@ func TestARepairKeepsTheDatesThatWereNotCancelled(t *testing.T) {
 	s.Close()
 	content, _ := os.ReadFile(filepath.Join(dir, "state.db"))
 	clear(content[:2*os.Getpagesize()])
-	if err := os.WriteFile(filepath.Join(dir, "state.db"), content, 0o600); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := Repair(dir); err != nil {
-		t.Fatal(err)
-	}
-	s, state, err := Open(dir)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer s.Close()
-	if kept := state.Reservations; len(kept) != 1 || len(kept[0].Dates) != 2 || kept[0].Dates[1].Number != 3 {
+	if kept := repaired(t, content).Reservations; len(kept) != 1 || len(kept[0].Dates) != 2 || kept[0].Dates[1].Number != 3 {
 		t.Errorf("these are kept: %+v", kept)
 	}
 }

@@ -78,28 +78,52 @@ func (r *repair) recoverReservations(found []record.Reservation) {
 // recoverJobs keeps the latest version of each job and task. A task's start may be among what is missing,
 // so an unfinished job loses its supervisor: it then shows as lost, and nothing is run twice unless its owner retries.
 func (r *repair) recoverJobs(foundJobs []record.Job, foundTasks []record.Task) {
+	// The tree's versions come first, since not every change moves one of the times that are compared.
+	tasks := latestTasksByJob(slices.Concat(r.tree.Tasks, foundTasks))
 	jobs := map[string]record.Job{}
-	for _, job := range foundJobs {
+	for _, job := range slices.Concat(r.tree.Jobs, foundJobs) {
 		known, isKnown := jobs[job.ID]
 		if !isKnown || cmp.Or(job.WaitingSince.Compare(known.WaitingSince), job.Finished.Compare(known.Finished)) > 0 {
 			jobs[job.ID] = job
 		}
 	}
+	isInTree := map[string]bool{}
+	for _, job := range r.tree.Jobs {
+		isInTree[job.ID] = true
+	}
 	for _, id := range slices.Sorted(maps.Keys(jobs)) {
 		job := jobs[id]
-		if job.Finished.IsZero() {
-			job.Supervisor = record.Holder{}
+		if r.treeRead && !isInTree[id] && !job.Finished.IsZero() {
+			continue // it was forgotten for its age
+		}
+		// A job may be newer or older than its tasks, and the daemon settles only the tasks of an unfinished one.
+		if job.Finished.IsZero() || hasUnfinishedTask(job, tasks[id]) {
+			job.Finished, job.Supervisor = time.Time{}, record.Holder{}
 			r.say("job %s of %s shows as lost; `fracgpuctl retry %[1]s` takes it up again", id, job.Draft.Owner.Name)
 		}
 		r.state.Jobs = append(r.state.Jobs, job)
+		r.state.Tasks = append(r.state.Tasks, tasks[id]...)
 	}
-	tasks := map[string]record.Task{}
-	for _, task := range foundTasks {
-		if known, isKnown := tasks[task.ID]; !isKnown || lastChange(task).After(lastChange(known)) {
-			tasks[task.ID] = task
+}
+
+func latestTasksByJob(versions []record.Task) map[string][]record.Task {
+	latest := map[string]record.Task{}
+	for _, task := range versions {
+		if known, isKnown := latest[task.ID]; !isKnown || lastChange(task).After(lastChange(known)) {
+			latest[task.ID] = task
 		}
 	}
-	r.state.Tasks = slices.Collect(maps.Values(tasks))
+	byJob := map[string][]record.Task{}
+	for _, task := range latest {
+		id, _ := record.SplitTaskID(task.ID)
+		byJob[id] = append(byJob[id], task)
+	}
+	return byJob
+}
+
+func hasUnfinishedTask(job record.Job, tasks []record.Task) bool {
+	return (len(tasks) < job.Size() && !job.RestState.IsFinished()) ||
+		slices.ContainsFunc(tasks, func(task record.Task) bool { return !task.State.IsFinished() })
 }
 
 func lastChange(task record.Task) time.Time {

@@ -1,0 +1,75 @@
+package store
+
+import (
+	"bytes"
+	"maps"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/internal/share"
+)
+
+// jobsAre returns the change by which jobs of one task each have come to a state.
+func jobsAre(state record.TaskState, ids ...string) (changes record.Changes) {
+	now := time.Date(2027, 1, 5, 0, 0, 0, 0, time.UTC)
+	for _, id := range ids {
+		job := record.Job{ID: id, Submitted: now, RestState: record.TaskQueued, Draft: record.Draft{Spec: record.Spec{Share: share.Share{Cards: 1}}}}
+		task := record.Task{ID: job.TaskID(0), State: state, Started: now, Detail: id + " is " + string(state)}
+		if state.IsFinished() {
+			job.Finished, task.Ended = now.Add(time.Minute), now.Add(time.Minute)
+		}
+		changes.PutJob(id, &job)
+		changes.PutTask(task.ID, &task)
+	}
+	return changes
+}
+
+func fileAfter(t *testing.T, commits ...record.Changes) []byte {
+	dir := t.TempDir()
+	s, _, err := Open(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, changes := range commits {
+		if err := s.Commit(changes); err != nil {
+			t.Fatal(err)
+		}
+	}
+	s.Close()
+	content, _ := os.ReadFile(filepath.Join(dir, "state.db"))
+	return content
+}
+
+func TestARepairLeavesNoFinishedJobWithAnUnfinishedTask(t *testing.T) {
+	content := fileAfter(t, jobsAre(record.TaskRunning, "stale", "bare", "whole"), jobsAre(record.TaskSucceeded, "stale", "bare", "whole"))
+	clear(content[:2*os.Getpagesize()])
+	for _, lost := range []string{"stale is succeeded", "bare is"} {
+		content = bytes.ReplaceAll(content, []byte(lost), make([]byte, len(lost)))
+	}
+	isFinished := map[string]bool{}
+	for _, job := range repaired(t, content).Jobs {
+		isFinished[job.ID] = !job.Finished.IsZero()
+	}
+	if !maps.Equal(isFinished, map[string]bool{"stale": false, "bare": false, "whole": true}) {
+		t.Errorf("finished: %v", isFinished)
+	}
+}
+
+func TestARepairBringsBackNoForgottenJob(t *testing.T) {
+	old := jobsAre(record.TaskSucceeded, "old")
+	var forgetting record.Changes
+	forgetting.PutJob("old", nil)
+	forgetting.PutTask(old.Jobs["old"].TaskID(0), nil)
+	content := fileAfter(t, old, forgetting, jobsAre(record.TaskRunning, "new"))
+	content = append(content, fileAfter(t, old)...) // as pages that nothing has been written over
+	for meta := range 2 {
+		damaged := bytes.Clone(content)
+		clear(damaged[meta*os.Getpagesize():][:os.Getpagesize()])
+		if kept := repaired(t, damaged); len(kept.Jobs) != 1 || kept.Jobs[0].ID != "new" || len(kept.Tasks) != 1 {
+			t.Errorf("without meta page %d, these are kept: %+v %+v", meta, kept.Jobs, kept.Tasks)
+		}
+	}
+}
