@@ -90,7 +90,7 @@ test-race:
 	FRACGPU_TEST_RACE=1 go test -race -count=1 -timeout 30m ./...
 
 # The commits of the releases whose Go client, in api/, must keep working.
-RELEASES := 7145c1aa662c348d3199a4aa41f59bf0be96a0dd 7a0935afb421d02b63b5ee1bf7883646b9e034ce
+RELEASES := 7145c1aa662c348d3199a4aa41f59bf0be96a0dd 7a0935afb421d02b63b5ee1bf7883646b9e034ce fc5f22faee8507683ef0af447dbb35a59246105c
 lint: $(GOLANGCI) $(BUF) $(APIDIFF)
 	go build ./...
 	$(GOLANGCI) run
