@@ -265,11 +265,7 @@ func FuzzCarve(f *testing.F) {
 }
 
 func TestARepairKeepsTheDatesThatWereNotCancelled(t *testing.T) {
-	dir := t.TempDir()
-	s, _, err := Open(dir)
-	if err != nil {
-		t.Fatal(err)
-	}
+	var commits []record.Changes
 	now := time.Date(2027, 1, 5, 0, 0, 0, 0, time.UTC)
 	commit := func(kind record.EventKind, about, id string, numbers ...int) {
 		changes := record.Changes{Reservations: map[string]*record.Reservation{id: nil}, History: []record.Event{{Time: now, Kind: kind, Reservation: about}}}
@@ -279,16 +275,13 @@ func TestARepairKeepsTheDatesThatWereNotCancelled(t *testing.T) {
 		for _, number := range numbers {
 			changes.Reservations[id].Dates = append(changes.Reservations[id].Dates, record.Date{Number: number, From: now.AddDate(0, 0, number), Until: now.AddDate(0, 0, number+1)})
 		}
-		if err := s.Commit(changes); err != nil {
-			t.Fatal(err)
-		}
+		commits = append(commits, changes)
 	}
 	commit(record.EventReserved, "course", "course", 1, 2, 3)
 	commit(record.EventReserved, "talk", "talk", 1)
 	commit(record.EventCancelled, "talk", "talk")
 	commit(record.EventCancelled, "course.2", "course", 1, 3)
-	s.Close()
-	content, _ := os.ReadFile(filepath.Join(dir, "state.db"))
+	content := fileAfter(t, commits...)
 	clear(content[:2*os.Getpagesize()])
 	if kept := repaired(t, content).Reservations; len(kept) != 1 || len(kept[0].Dates) != 2 || kept[0].Dates[1].Number != 3 {
 		t.Errorf("these are kept: %+v", kept)
