@@ -5,6 +5,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -70,6 +71,26 @@ func TestARepairBringsBackNoForgottenJob(t *testing.T) {
 		clear(damaged[meta*os.Getpagesize():][:os.Getpagesize()])
 		if kept := repaired(t, damaged); len(kept.Jobs) != 1 || kept.Jobs[0].ID != "new" || len(kept.Tasks) != 1 {
 			t.Errorf("without meta page %d, these are kept: %+v %+v", meta, kept.Jobs, kept.Tasks)
+		}
+	}
+}
+
+// The earlier versions stay on freed pages, before or behind the later ones as the commits before them have it.
+func TestARepairKeepsACancellationThatMovesNoTime(t *testing.T) {
+	running, cancelled := jobsAre(record.TaskRunning, "job"), jobsAre(record.TaskRunning, "job")
+	cancelled.Jobs["job"].RestState = record.TaskCancelled
+	cancelled.Tasks["job"].Interrupted = record.End{Reason: record.Cancelled}
+	for earlier := 1; earlier <= 4; earlier++ {
+		content := fileAfter(t, append(slices.Repeat([]record.Changes{running}, earlier), cancelled)...)
+		isKept := false
+		for meta := range 2 { // one of them is of the commit before the last
+			damaged := bytes.Clone(content)
+			clear(damaged[meta*os.Getpagesize():][:os.Getpagesize()])
+			state := repaired(t, damaged)
+			isKept = isKept || (state.Jobs[0].RestState == record.TaskCancelled && state.Tasks[0].Interrupted.Reason == record.Cancelled)
+		}
+		if !isKept {
+			t.Errorf("after %d commits, the cancellation is lost whichever meta page is damaged", earlier)
 		}
 	}
 }
