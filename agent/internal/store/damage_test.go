@@ -112,8 +112,7 @@ func checkDamaged(t *testing.T, content []byte, live []string) {
 func TestARepairBringsBackNoLeaseWhoseEndTheHistoryHasLost(t *testing.T) {
 	content, live := used(t)
 	content = bytes.ReplaceAll(content, []byte(`"kind":"ended","lease":"lease35"`), []byte(`"kind":"xxxxx","lease":"lease35"`))
-	clear(content[:os.Getpagesize()])
-	checkDamaged(t, content, live)
+	checkDamaged(t, withoutPage(content, 0), live)
 }
 
 // A commit that is cut short has written over the pages of the last but one, to which bbolt goes back when the last one's meta page is damaged.

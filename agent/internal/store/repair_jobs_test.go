@@ -44,6 +44,13 @@ func fileAfter(t *testing.T, commits ...record.Changes) []byte {
 	return content
 }
 
+// withoutPage returns a copy of a file in which one page is zeroed.
+func withoutPage(content []byte, page int) []byte {
+	damaged := bytes.Clone(content)
+	clear(damaged[page*os.Getpagesize():][:os.Getpagesize()])
+	return damaged
+}
+
 func TestARepairLeavesNoFinishedJobWithAnUnfinishedTask(t *testing.T) {
 	content := fileAfter(t, jobsAre(record.TaskRunning, "stale", "bare", "whole"), jobsAre(record.TaskSucceeded, "stale", "bare", "whole"))
 	clear(content[:2*os.Getpagesize()])
@@ -67,15 +74,13 @@ func TestARepairBringsBackNoForgottenJob(t *testing.T) {
 	content := fileAfter(t, old, forgetting, jobsAre(record.TaskRunning, "new"))
 	content = append(content, fileAfter(t, old)...) // as pages that nothing has been written over
 	for meta := range 2 {
-		damaged := bytes.Clone(content)
-		clear(damaged[meta*os.Getpagesize():][:os.Getpagesize()])
-		if kept := repaired(t, damaged); len(kept.Jobs) != 1 || kept.Jobs[0].ID != "new" || len(kept.Tasks) != 1 {
+		if kept := repaired(t, withoutPage(content, meta)); len(kept.Jobs) != 1 || kept.Jobs[0].ID != "new" || len(kept.Tasks) != 1 {
 			t.Errorf("without meta page %d, these are kept: %+v %+v", meta, kept.Jobs, kept.Tasks)
 		}
 	}
 }
 
-// The earlier versions stay on freed pages, before or behind the later ones as the commits before them have it.
+// The running versions stay on freed pages. The number of commits decides whether those pages come before or after the cancelled versions in the file.
 func TestARepairKeepsACancellationThatMovesNoTime(t *testing.T) {
 	running, cancelled := jobsAre(record.TaskRunning, "job"), jobsAre(record.TaskRunning, "job")
 	cancelled.Jobs["job"].RestState = record.TaskCancelled
@@ -83,10 +88,8 @@ func TestARepairKeepsACancellationThatMovesNoTime(t *testing.T) {
 	for earlier := 1; earlier <= 4; earlier++ {
 		content := fileAfter(t, append(slices.Repeat([]record.Changes{running}, earlier), cancelled)...)
 		isKept := false
-		for meta := range 2 { // one of them is of the commit before the last
-			damaged := bytes.Clone(content)
-			clear(damaged[meta*os.Getpagesize():][:os.Getpagesize()])
-			state := repaired(t, damaged)
+		for meta := range 2 { // the tree has the cancellation only when the older meta page is the damaged one
+			state := repaired(t, withoutPage(content, meta))
 			isKept = isKept || (state.Jobs[0].RestState == record.TaskCancelled && state.Tasks[0].Interrupted.Reason == record.Cancelled)
 		}
 		if !isKept {
