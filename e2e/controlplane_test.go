@@ -4,23 +4,12 @@ package e2e
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"strings"
-	"testing"
 
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 )
-
-func freePort(t testing.TB) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	return fmt.Sprint(listener.Addr().(*net.TCPAddr).Port)
-}
 
 // controlPlane is a real API server, scheduler and controller manager. `make test-kube` puts them on PATH.
 type controlPlane struct {
@@ -34,16 +23,16 @@ const serviceAddress = "10.0.2.97"
 
 func (h *testHost) startControlPlane() *controlPlane {
 	t := h.t
-	c := &controlPlane{h: h, dir: t.TempDir(), port: freePort(t)}
+	c := &controlPlane{h: h, dir: t.TempDir(), port: fmt.Sprint(reservePort(t).Number)}
 	dir := c.dir
-	store := "http://127.0.0.1:" + freePort(t)
+	store := "http://" + reservePort(t).Address()
 	h.env = append(h.env, "KUBECONFIG="+dir+"/kubeconfig", "HOME="+dir)
 	h.run("sh", "-ec", `cd "$0"; echo secret,admin,1,system:masters >tokens
 		openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test -addext "subjectAltName=IP:127.0.0.1,IP:$2"
 		kubectl config set-cluster test --server "https://127.0.0.1:$1" --certificate-authority cert --embed-certs
 		kubectl config set-credentials admin --token secret
 		kubectl config set-context test --cluster test --user admin; kubectl config use-context test`, dir, c.port, serviceAddress)
-	c.serve("etcd", "--data-dir", dir+"/etcd", "--listen-client-urls", store, "--advertise-client-urls", store, "--listen-peer-urls", "http://127.0.0.1:"+freePort(t))
+	c.serve("etcd", "--data-dir", dir+"/etcd", "--listen-client-urls", store, "--advertise-client-urls", store, "--listen-peer-urls", "http://"+reservePort(t).Address())
 	c.serve("kube-apiserver", "--etcd-servers", store, "--bind-address", "127.0.0.1", "--advertise-address", "127.0.0.1", "--endpoint-reconciler-type", "none",
 		"--secure-port", c.port, "--tls-cert-file", dir+"/cert", "--tls-private-key-file", dir+"/key", "--token-auth-file", dir+"/tokens",
 		"--service-cluster-ip-range", "10.0.2.96/28", "--authorization-mode", "RBAC", "--allow-privileged", "--disable-admission-plugins", "TaintNodesByCondition",

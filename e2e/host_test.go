@@ -20,7 +20,18 @@ import (
 
 	"github.com/fracgpu/fracgpu/api"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+	"github.com/fracgpu/fracgpu/internal/loopback"
 )
+
+// reservePort returns a port on which nothing listens, and which no other test or simulated host is given while this test runs.
+func reservePort(t testing.TB) *loopback.Port {
+	port, err := loopback.Reserve()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(port.Release)
+	return port
+}
 
 // simHost is a running `fracgpu-sim host`.
 type simHost struct {

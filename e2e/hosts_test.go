@@ -3,7 +3,6 @@ package e2e
 import (
 	"bufio"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -23,15 +22,6 @@ type lab struct {
 	env   []string // the laptop's
 }
 
-func freeAddress(t testing.TB) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer listener.Close()
-	return listener.Addr().String()
-}
-
 func writeFile(t testing.TB, path, content string) {
 	if err := os.WriteFile(path, []byte(content), 0o700); err != nil {
 		t.Fatal(err)
@@ -41,11 +31,10 @@ func writeFile(t testing.TB, path, content string) {
 // startLab names the hosts gpu1 and up. Its list also has "dead", which refuses connections.
 func startLab(t *testing.T, cards ...string) *lab {
 	testneed.Root(t)
-	sshd, ssh, dir, address := testneed.Program(t, "sshd"), testneed.Program(t, "ssh"), t.TempDir(), freeAddress(t)
-	_, port, _ := net.SplitHostPort(address)
-	_, closedPort, _ := net.SplitHostPort(freeAddress(t))
+	sshd, ssh, dir := testneed.Program(t, "sshd"), testneed.Program(t, "ssh"), t.TempDir()
+	port, closedPort := reservePort(t), reservePort(t)
 	l, keys, names := &lab{t: t, hosts: map[string]*testHost{}}, "", "dead"
-	config := fmt.Sprintf("Host dead\nPort %s\nHost *\nHostName 127.0.0.1\nPort %s\nIdentityFile %s/%%n\nIdentitiesOnly yes\nStrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n", closedPort, port, dir)
+	config := fmt.Sprintf("Host dead\nPort %d\nHost *\nHostName 127.0.0.1\nPort %d\nIdentityFile %s/%%n\nIdentitiesOnly yes\nStrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n", closedPort.Number, port.Number, dir)
 	for i, gpus := range cards {
 		name, h := fmt.Sprint("gpu", i+1), startHost(t, "--gpus", gpus, "--config", "testdata/brisk.yaml")
 		l.hosts[name], names = h, names+","+name
@@ -60,7 +49,7 @@ func startLab(t *testing.T, cards ...string) *lab {
 	writeFile(t, dir+"/ssh", fmt.Sprintf("#!/bin/sh\nexec %s -F %s/config \"$@\"\n", ssh, dir))
 	first := l.hosts["gpu1"]
 	first.run("mkdir", "-p", "/run/sshd")
-	first.background(sshd, "-D", "-f", "/dev/null", "-h", dir+"/gpu1", "-o", "ListenAddress="+address, "-o", "AuthorizedKeysFile="+dir+"/keys",
+	first.background(sshd, "-D", "-f", "/dev/null", "-h", dir+"/gpu1", "-o", "ListenAddress="+port.Address(), "-o", "AuthorizedKeysFile="+dir+"/keys",
 		"-o", "PermitUserEnvironment=yes", "-o", "StrictModes=no", "-o", "PidFile=none", "-o", "UsePAM=no", "-o", "MaxStartups=100")
 	l.env = append(os.Environ(), "PATH="+dir+":"+os.Getenv("PATH"), "FRACGPU_HOSTS="+names, "FRACGPU_SOCKET=/nowhere")
 	eventually(t, func() error {

@@ -58,7 +58,7 @@ func TestPrometheusSeesWhatTheSimulatorWasGiven(t *testing.T) {
 	testneed.Program(t, "curl")
 	h, dir := busyHost(t), t.TempDir()
 	h.run("sh", "-c", "i='fracgpu-sim inject reading'; $i temperature 71 --gpu 0; $i power 300 --gpu 0; $i sm-clock 1755 --gpu 1")
-	address := freeAddress(t)
+	address := reservePort(t).Address()
 	settings := fmt.Sprintf("scrape_configs: [{job_name: gpu, scrape_interval: 500ms, static_configs: [{targets: [%q]}]}]", h.getenv("FRACGPU_METRICS_LISTEN"))
 	if err := os.WriteFile(dir+"/prometheus.yaml", []byte(settings), 0o600); err != nil {
 		t.Fatal(err)

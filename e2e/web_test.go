@@ -43,10 +43,10 @@ type browser struct {
 }
 
 func openBrowser(t *testing.T, url string) *browser {
-	profile, address := t.TempDir(), freeAddress(t)
+	profile, port := t.TempDir(), reservePort(t)
 	chromium := exec.Command(testneed.Program(t, "chromium"), "--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--no-proxy-server",
 		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--user-data-dir="+profile, "--remote-allow-origins=http://localhost",
-		"--remote-debugging-port="+strings.TrimPrefix(address, "127.0.0.1:"), url)
+		fmt.Sprint("--remote-debugging-port=", port.Number), url)
 	chromium.Env, chromium.SysProcAttr = append(os.Environ(), "HOME="+profile), &syscall.SysProcAttr{Setpgid: true}
 	if err := chromium.Start(); err != nil {
 		t.Fatal(err)
@@ -57,7 +57,7 @@ func openBrowser(t *testing.T, url string) *browser {
 	})
 	b := &browser{t: t}
 	eventually(t, func() (err error) {
-		_, list := fetch("http://"+address+"/json/list", nil)
+		_, list := fetch("http://"+port.Address()+"/json/list", nil)
 		var targets []struct{ Type, WebSocketDebuggerURL string }
 		_ = json.Unmarshal([]byte(list), &targets)
 		for _, target := range targets {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -19,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/fracgpu/fracgpu/api"
+	"github.com/fracgpu/fracgpu/internal/loopback"
 	"github.com/fracgpu/fracgpu/internal/proc"
 	"github.com/fracgpu/fracgpu/internal/share"
 	"github.com/fracgpu/fracgpu/internal/starter"
@@ -73,21 +73,23 @@ func (s *Service) start(ctx context.Context) (*command, error) {
 }
 
 func (s *Service) launch(c *command) (err error) {
-	if c.port.number, err = freePort(); err != nil {
+	if c.port.Port, err = loopback.Reserve(); err != nil {
 		return err
 	}
-	number := strconv.Itoa(c.port.number)
+	number := strconv.Itoa(c.port.Number)
 	argv := slices.Clone(s.Argv)
 	for i := range argv {
 		argv[i] = strings.ReplaceAll(argv[i], "{port}", number)
 	}
 	command := starter.Command{Lease: c.lease, Argv: argv, Env: append(os.Environ(), "PORT="+number), Stdout: os.Stdout, Stderr: os.Stderr, Announce: s.Announce}
 	if c.process, err = command.Start(s.client); err != nil {
+		c.port.Release()
 		return err
 	}
 	c.port.root = c.process.Process.Pid
 	go func() {
 		_ = c.process.Wait()
+		c.port.Release()
 		close(c.exited)
 	}()
 	return nil
@@ -131,7 +133,7 @@ func (s *Service) probe(ctx context.Context, c *command) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+c.port.address()+s.Ready, nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+c.port.Address()+s.Ready, nil)
 	if err != nil {
 		return err
 	}
@@ -164,13 +166,4 @@ func (s *Service) awaitEnd(ctx context.Context, c *command) {
 			wait = min(2*wait, 100*time.Millisecond)
 		}
 	}
-}
-
-func freePort() (int, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return 0, err
-	}
-	defer listener.Close()
-	return listener.Addr().(*net.TCPAddr).Port, nil
 }

@@ -7,11 +7,11 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"strconv"
 	"sync/atomic"
 
 	"github.com/prometheus/procfs"
 
+	"github.com/fracgpu/fracgpu/internal/loopback"
 	"github.com/fracgpu/fracgpu/internal/proc"
 )
 
@@ -22,9 +22,9 @@ var (
 
 // port is where the command is to listen. Any user may take a free port, so nothing is sent before the listener is known to be the command's.
 type port struct {
-	number int
-	root   int // the command's pid
-	known  atomic.Pointer[descriptor]
+	*loopback.Port
+	root  int // the command's pid
+	known atomic.Pointer[descriptor]
 }
 
 // descriptor is a process's hold on a listening socket.
@@ -35,15 +35,13 @@ func (d *descriptor) isOpen() bool {
 	return target == d.target
 }
 
-func (p *port) address() string { return "127.0.0.1:" + strconv.Itoa(p.number) }
-
 // dial connects to the command. A socket that it has held both before and after has had the port in between.
 func (p *port) dial(ctx context.Context) (net.Conn, error) {
 	for range 3 {
 		held := p.known.Load()
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", p.address())
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", p.Address())
 		if err != nil {
-			return nil, fmt.Errorf("%w, %d", errNotListening, p.number)
+			return nil, fmt.Errorf("%w, %d", errNotListening, p.Number)
 		}
 		if held != nil && held.isOpen() {
 			return conn, nil
@@ -54,7 +52,7 @@ func (p *port) dial(ctx context.Context) (net.Conn, error) {
 		}
 		p.known.Store(held)
 	}
-	return nil, fmt.Errorf("%w for long, %d", errNotListening, p.number)
+	return nil, fmt.Errorf("%w for long, %d", errNotListening, p.Number)
 }
 
 // listeners returns the sockets that could take a connection to the port, as /proc names them.
@@ -68,7 +66,7 @@ func (p *port) listeners() (map[string]bool, error) {
 	more, _ := system.NetTCP6()     //nolint:staticcheck // as above; a host may have no IPv6
 	found := map[string]bool{}
 	for _, socket := range append(sockets, more...) {
-		if socket.St == listening && int(socket.LocalPort) == p.number && (socket.LocalAddr.IsUnspecified() || socket.LocalAddr.Equal(net.IPv4(127, 0, 0, 1))) {
+		if socket.St == listening && int(socket.LocalPort) == p.Number && (socket.LocalAddr.IsUnspecified() || socket.LocalAddr.Equal(net.IPv4(127, 0, 0, 1))) {
 			found[fmt.Sprintf("socket:[%d]", socket.Inode)] = true
 		}
 	}
@@ -99,11 +97,11 @@ func (p *port) findListener() (*descriptor, error) {
 	// A socket that has been closed meanwhile may have been the command's.
 	for target := range unowned {
 		if still, _ := p.listeners(); still[target] {
-			return nil, fmt.Errorf("%w, %d", errStranger, p.number)
+			return nil, fmt.Errorf("%w, %d", errStranger, p.Number)
 		}
 	}
 	if held == nil {
-		return nil, fmt.Errorf("%w, %d", errNotListening, p.number)
+		return nil, fmt.Errorf("%w, %d", errNotListening, p.Number)
 	}
 	return held, nil
 }

@@ -64,7 +64,7 @@ func newProxy(to *port, logger *log.Logger) *proxy {
 		Transport: p, BufferPool: &buffers, ErrorLog: logger,
 		FlushInterval: 20 * time.Millisecond, // for an answer of a known length; any other is passed on at once
 		Rewrite: func(request *httputil.ProxyRequest) {
-			request.Out.URL.Scheme, request.Out.URL.Host, request.Out.URL.RawQuery = "http", to.address(), request.In.URL.RawQuery
+			request.Out.URL.Scheme, request.Out.URL.Host, request.Out.URL.RawQuery = "http", to.Address(), request.In.URL.RawQuery
 			request.Out.Header["X-Forwarded-For"] = request.In.Header["X-Forwarded-For"]
 			request.SetXForwarded()
 			// A proxy in front of this one knows better.

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/fracgpu/fracgpu/internal/hostpath"
+	"github.com/fracgpu/fracgpu/internal/loopback"
 	"github.com/fracgpu/fracgpu/sim/internal/bucket"
 	"github.com/fracgpu/fracgpu/sim/internal/control"
 	"github.com/fracgpu/fracgpu/sim/internal/machine"
@@ -79,7 +80,13 @@ func Run(options Options, command []string) (int, error) {
 	if h.Machine, err = machine.New(root, options.Cgroups, options.Cards); err != nil {
 		return 0, err
 	}
-	if err := h.setUp(); err != nil {
+	// The port is known in advance, so that a script can use the variable as it stands, and stays the host's while its daemon is down.
+	metrics, err := loopback.Reserve()
+	if err != nil {
+		return 0, err
+	}
+	defer metrics.Release()
+	if err := h.setUp(metrics.Address()); err != nil {
 		return 0, err
 	}
 	listeners, err := h.listen()
@@ -143,7 +150,7 @@ func makeRoot(named string) (string, error) {
 }
 
 // setUp gives the host its folders, programs, driver and environment.
-func (h *host) setUp() error {
+func (h *host) setUp(metricsAddress string) error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
@@ -163,7 +170,7 @@ func (h *host) setUp() error {
 	})
 	h.setenv("FRACGPU_ROOT", h.Root)
 	h.setenv("FRACGPU_SOCKET", h.Path(hostpath.Socket))
-	h.setenv("FRACGPU_METRICS_LISTEN", freeLoopbackAddress())
+	h.setenv("FRACGPU_METRICS_LISTEN", metricsAddress)
 	h.setenv("LD_LIBRARY_PATH", strings.TrimSuffix(h.Path(libraryDir)+":"+os.Getenv("LD_LIBRARY_PATH"), ":"))
 	h.setenv("PATH", h.Path(programDir)+":"+filepath.Dir(self)+":"+os.Getenv("PATH"))
 	errs = append(errs, os.Setenv("PATH", h.Path(programDir)+":"+filepath.Dir(self)+":"+os.Getenv("PATH")))
@@ -172,16 +179,6 @@ func (h *host) setUp() error {
 
 func (h *host) setenv(name, value string) {
 	h.env = append(slices.DeleteFunc(h.env, func(entry string) bool { return strings.HasPrefix(entry, name+"=") }), name+"="+value)
-}
-
-// freeLoopbackAddress names a port that is free now, so that a script can use the variable as it stands.
-func freeLoopbackAddress() string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "127.0.0.1:0"
-	}
-	defer listener.Close()
-	return listener.Addr().String()
 }
 
 func (h *host) listen() (listeners []io.Closer, err error) {
