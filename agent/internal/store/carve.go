@@ -16,8 +16,8 @@ type carving struct {
 	leases       []leaseVersion
 	cards        []record.Card
 	waiters      []record.Waiter
-	jobs         []record.Job
-	tasks        []record.Task
+	jobs         []jobVersion
+	tasks        []taskVersion
 	reservations []record.Reservation
 	history      history
 }
@@ -44,9 +44,9 @@ func carve(content []byte) carving {
 			take(&found.leases, before, value, func(one leaseVersion) string { return one.ID }) ||
 			take(&found.cards, before, value, func(one record.Card) string { return one.UUID }) ||
 			take(&found.waiters, before, value, func(one record.Waiter) string { return one.ID }) ||
-			take(&found.jobs, before, value, func(one record.Job) string { return one.ID }) ||
+			take(&found.jobs, before, value, func(one jobVersion) string { return one.ID }) ||
 			take(&found.reservations, before, value, func(one record.Reservation) string { return one.ID }) ||
-			take(&found.tasks, before, value, func(one record.Task) string { return one.ID })
+			take(&found.tasks, before, value, func(one taskVersion) string { return one.ID })
 		if isRecord {
 			at += len(body) - 1
 		}

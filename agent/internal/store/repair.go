@@ -63,7 +63,7 @@ type repair struct {
 
 	tree       record.State // what bbolt still reads: the last commit, or the one before
 	treeRead   bool
-	treeCommit int                     // 0 if its leases have no numbers
+	treeCommit int                     // 0 if its records have no numbers
 	treeSerial uint64                  // of the last entry of the history that the tree has had
 	open       map[string]record.Event // the grants that the history knows no end of, by lease
 	ended      map[string]time.Time
@@ -79,7 +79,7 @@ func (r *repair) readTree(path string) {
 		if entries := tx.Bucket(historyBucket); entries != nil {
 			r.treeSerial = entries.Sequence()
 		}
-		if err == nil && tx.Bucket(leaseBucket).Sequence() != 0 {
+		if found, _ := formatOf(tx); found > 1 {
 			r.treeCommit = tx.ID()
 		}
 		return err
@@ -114,7 +114,7 @@ func (r *repair) recoverLeases(found []leaseVersion) {
 		known, isKnown := latest[lease.ID]
 		_, isOpen := r.open[lease.ID]
 		// A lease that a readable tree lacks was deleted, unless it was granted in the commit that is missing.
-		if (isKnown && isLater(lease, known)) || (!isKnown && (isOpen || !r.treeRead)) {
+		if (isKnown && lease.isLaterThan(known)) || (!isKnown && (isOpen || !r.treeRead)) {
 			latest[lease.ID] = lease
 		}
 	}
@@ -127,20 +127,6 @@ func (r *repair) recoverLeases(found []leaseVersion) {
 			r.state.Leases = append(r.state.Leases, lease.Lease)
 		}
 	}
-}
-
-// isLater reports whether the first of two versions of a lease was written last. For those of format 1 it guesses, and misses a renewal for a shorter time.
-func isLater(a, b leaseVersion) bool {
-	if a.Commit+b.Commit > 0 {
-		return a.Commit > b.Commit
-	}
-	if !a.End.At.Equal(b.End.At) {
-		return a.End.At.After(b.End.At)
-	}
-	if a.Holder.Attached != b.Holder.Attached {
-		return a.Holder.Attached
-	}
-	return a.Expires.After(b.Expires)
 }
 
 func excludeEachOther(a, b record.Lease) bool {

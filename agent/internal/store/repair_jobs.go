@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -77,22 +76,19 @@ func (r *repair) recoverReservations(found []record.Reservation) {
 
 // recoverJobs keeps the latest version of each job and task. A task's start may be among what is missing,
 // so an unfinished job loses its supervisor: it then shows as lost, and nothing is run twice unless its owner retries.
-func (r *repair) recoverJobs(foundJobs []record.Job, foundTasks []record.Task) {
-	// The tree's versions come first, since not every change moves one of the times that are compared.
-	tasks := latestTasksByJob(slices.Concat(r.tree.Tasks, foundTasks))
-	jobs := map[string]record.Job{}
-	for _, job := range slices.Concat(r.tree.Jobs, foundJobs) {
-		known, isKnown := jobs[job.ID]
-		if !isKnown || cmp.Or(job.WaitingSince.Compare(known.WaitingSince), job.Finished.Compare(known.Finished)) > 0 {
+func (r *repair) recoverJobs(foundJobs []jobVersion, foundTasks []taskVersion) {
+	jobs, isInTree := map[string]jobVersion{}, map[string]bool{}
+	for _, job := range r.tree.Jobs {
+		jobs[job.ID], isInTree[job.ID] = jobVersion{job, r.treeCommit}, true
+	}
+	for _, job := range foundJobs {
+		if known, isKnown := jobs[job.ID]; !isKnown || job.isLaterThan(known) {
 			jobs[job.ID] = job
 		}
 	}
-	isInTree := map[string]bool{}
-	for _, job := range r.tree.Jobs {
-		isInTree[job.ID] = true
-	}
+	tasks := r.latestTasksByJob(foundTasks)
 	for _, id := range slices.Sorted(maps.Keys(jobs)) {
-		job := jobs[id]
+		job := jobs[id].Job
 		if r.treeRead && !isInTree[id] && !job.Finished.IsZero() {
 			continue // it was forgotten for its age
 		}
@@ -106,17 +102,20 @@ func (r *repair) recoverJobs(foundJobs []record.Job, foundTasks []record.Task) {
 	}
 }
 
-func latestTasksByJob(versions []record.Task) map[string][]record.Task {
-	latest := map[string]record.Task{}
-	for _, task := range versions {
-		if known, isKnown := latest[task.ID]; !isKnown || lastChange(task).After(lastChange(known)) {
+func (r *repair) latestTasksByJob(found []taskVersion) map[string][]record.Task {
+	latest := map[string]taskVersion{}
+	for _, task := range r.tree.Tasks {
+		latest[task.ID] = taskVersion{task, r.treeCommit}
+	}
+	for _, task := range found {
+		if known, isKnown := latest[task.ID]; !isKnown || task.isLaterThan(known) {
 			latest[task.ID] = task
 		}
 	}
 	byJob := map[string][]record.Task{}
 	for _, task := range latest {
 		id, _ := record.SplitTaskID(task.ID)
-		byJob[id] = append(byJob[id], task)
+		byJob[id] = append(byJob[id], task.Task)
 	}
 	return byJob
 }
@@ -124,8 +123,4 @@ func latestTasksByJob(versions []record.Task) map[string][]record.Task {
 func hasUnfinishedTask(job record.Job, tasks []record.Task) bool {
 	return (len(tasks) < job.Size() && !job.RestState.IsFinished()) ||
 		slices.ContainsFunc(tasks, func(task record.Task) bool { return !task.State.IsFinished() })
-}
-
-func lastChange(task record.Task) time.Time {
-	return slices.MaxFunc([]time.Time{task.QueuedAt, task.Started, task.Ended}, time.Time.Compare)
 }

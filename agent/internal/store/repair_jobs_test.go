@@ -2,12 +2,15 @@ package store
 
 import (
 	"bytes"
+	"errors"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
 	"time"
+
+	bolt "go.etcd.io/bbolt"
 
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/internal/share"
@@ -51,6 +54,11 @@ func withoutPage(content []byte, page int) []byte {
 	return damaged
 }
 
+// withoutMetaPages returns the copies of a file from which bbolt reads the last commit, the one before, and none.
+func withoutMetaPages(content []byte) [][]byte {
+	return [][]byte{withoutPage(content, 0), withoutPage(content, 1), withoutPage(withoutPage(content, 0), 1)}
+}
+
 func TestARepairLeavesNoFinishedJobWithAnUnfinishedTask(t *testing.T) {
 	content := fileAfter(t, jobsAre(record.TaskRunning, "stale", "bare", "whole"), jobsAre(record.TaskSucceeded, "stale", "bare", "whole"))
 	clear(content[:2*os.Getpagesize()])
@@ -87,13 +95,55 @@ func TestARepairKeepsACancellationThatMovesNoTime(t *testing.T) {
 	cancelled.Tasks["job"].Interrupted = record.End{Reason: record.Cancelled}
 	for earlier := 1; earlier <= 4; earlier++ {
 		content := fileAfter(t, append(slices.Repeat([]record.Changes{running}, earlier), cancelled)...)
-		isKept := false
-		for meta := range 2 { // the tree has the cancellation only when the older meta page is the damaged one
-			state := repaired(t, withoutPage(content, meta))
-			isKept = isKept || (state.Jobs[0].RestState == record.TaskCancelled && state.Tasks[0].Interrupted.Reason == record.Cancelled)
+		for _, damaged := range withoutMetaPages(content) {
+			if state := repaired(t, damaged); state.Jobs[0].RestState != record.TaskCancelled || state.Tasks[0].Interrupted.Reason != record.Cancelled {
+				t.Errorf("after %d commits, the cancellation is lost: %+v %+v", earlier, state.Jobs, state.Tasks)
+			}
 		}
-		if !isKept {
-			t.Errorf("after %d commits, the cancellation is lost whichever meta page is damaged", earlier)
+	}
+}
+
+// A retry clears a task's times and its job's, so by its times the retried version looks like the earlier one.
+func TestARepairKeepsARetryThatHasNotStarted(t *testing.T) {
+	failed, retried := jobsAre(record.TaskFailed, "job"), jobsAre(record.TaskQueued, "job")
+	larger := record.Spec{Share: share.Share{MemoryMiB: 8192}}
+	retried.Jobs["job"].Draft.Spec = larger
+	retried.PutTask("job", &record.Task{ID: "job", State: record.TaskQueued, Spec: &larger})
+	for earlier := 1; earlier <= 4; earlier++ {
+		content := fileAfter(t, append(slices.Repeat([]record.Changes{failed}, earlier), retried)...)
+		for _, damaged := range withoutMetaPages(content) {
+			state := repaired(t, damaged)
+			job, task := state.Jobs[0], state.Tasks[0]
+			if job.Draft.Spec.Share != larger.Share || task.State != record.TaskQueued || task.Spec == nil || task.Spec.Share != larger.Share {
+				t.Errorf("after %d commits, the job asks for %v, and its task is %s with %v", earlier, job.Draft.Spec.Share, task.State, task.Spec)
+			}
+		}
+	}
+}
+
+func TestARepairOfFormat1KeepsTheEndOfAJob(t *testing.T) {
+	for earlier := 1; earlier <= 4; earlier++ {
+		path := filepath.Join(t.TempDir(), "state.db")
+		db, err := bolt.Open(path, 0o600, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		err = db.Update(func(tx *bolt.Tx) error {
+			return errors.Join(fill(tx, record.State{}, nil), tx.Bucket(metaBucket).Put(formatKey, []byte("1")))
+		})
+		for _, changes := range append(slices.Repeat([]record.Changes{jobsAre(record.TaskRunning, "job")}, earlier), jobsAre(record.TaskSucceeded, "job")) {
+			err = errors.Join(err, db.Update(func(tx *bolt.Tx) error {
+				return errors.Join(putOrDelete(tx, jobBucket, changes.Jobs), putOrDelete(tx, taskBucket, changes.Tasks))
+			}))
+		}
+		if err := errors.Join(err, db.Close()); err != nil {
+			t.Fatal(err)
+		}
+		content, _ := os.ReadFile(path)
+		for _, damaged := range withoutMetaPages(content) {
+			if state := repaired(t, damaged); state.Jobs[0].Finished.IsZero() || state.Tasks[0].State != record.TaskSucceeded {
+				t.Errorf("after %d commits, these are kept: %+v %+v", earlier, state.Jobs, state.Tasks)
+			}
 		}
 	}
 }

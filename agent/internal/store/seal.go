@@ -10,12 +10,6 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 )
 
-// leaseVersion is a lease as it is written. The number of its commit tells a repair which of the versions in a file is the latest; format 1 has none.
-type leaseVersion struct {
-	record.Lease
-	Commit int `json:"commit"`
-}
-
 // A commit that is cut short has written over pages of the last but one. If bbolt goes back to that, a bucket can read without a fault and yet lack records.
 // So each of these has a sum of its keys in place of its sequence number, which is 0 until it is first written in format 2.
 var sealedBuckets = [][]byte{leaseBucket, cardBucket, waiterBucket, reservationBucket}

@@ -149,17 +149,14 @@ func (s *Store) Commit(changes record.Changes) error {
 }
 
 func putRecords(tx *bolt.Tx, changes record.Changes) error {
-	leases := map[string]*leaseVersion{}
-	for id, lease := range changes.Leases {
-		if leases[id] = nil; lease != nil {
-			leases[id] = &leaseVersion{Lease: *lease, Commit: tx.ID()}
-		}
-	}
+	leases := versionsOf(changes.Leases, func(lease record.Lease) leaseVersion { return leaseVersion{lease, tx.ID()} })
+	jobs := versionsOf(changes.Jobs, func(job record.Job) jobVersion { return jobVersion{job, tx.ID()} })
+	tasks := versionsOf(changes.Tasks, func(task record.Task) taskVersion { return taskVersion{task, tx.ID()} })
 	errs := []error{
 		putOrDelete(tx, leaseBucket, leases),
 		putOrDelete(tx, waiterBucket, changes.Waiters),
-		putOrDelete(tx, jobBucket, changes.Jobs),
-		putOrDelete(tx, taskBucket, changes.Tasks),
+		putOrDelete(tx, jobBucket, jobs),
+		putOrDelete(tx, taskBucket, tasks),
 		putOrDelete(tx, reservationBucket, changes.Reservations),
 	}
 	for uuid, card := range changes.Cards {
