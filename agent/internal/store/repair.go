@@ -45,6 +45,7 @@ func Repair(dir string) ([]string, error) {
 	r.recoverBookings(found.waiters)
 	r.recoverReservations(found.reservations)
 	r.recoverJobs(found.jobs, found.tasks)
+	r.reportLostJobs()
 	r.reportLeases()
 	kept, err := s.replaceDamaged(r.state, r.history)
 	if err != nil {
@@ -198,6 +199,6 @@ func (r *repair) reportLeases() {
 	if r.treeRead {
 		r.say("the last change to a lease or a card may be lost, such as a renewal or a drain")
 	} else {
-		r.say("these are the latest versions that were found; check `fracgpuctl leases` and drained cards, and `status` for work whose lease is lost without a trace")
+		r.say("these are the latest versions that were found; check `fracgpuctl leases`, `jobs` and drained cards, and `status` for work whose lease is lost without a trace")
 	}
 }

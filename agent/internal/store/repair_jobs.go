@@ -102,6 +102,20 @@ func (r *repair) recoverJobs(foundJobs []jobVersion, foundTasks []taskVersion) {
 	}
 }
 
+// reportLostJobs names the jobs of which only leases were found.
+func (r *repair) reportLostJobs() {
+	isAccountedFor := map[string]bool{"": true} // the lease is for no task
+	for _, job := range r.state.Jobs {
+		isAccountedFor[job.ID] = true
+	}
+	for _, lease := range r.state.Leases {
+		if id, _ := record.SplitTaskID(lease.Task); !isAccountedFor[id] {
+			isAccountedFor[id] = true
+			r.say("lost: job %s of %s; its running tasks keep their leases until they end, or until `fracgpuctl cancel %[1]s`", id, lease.Owner.Name)
+		}
+	}
+}
+
 func (r *repair) latestTasksByJob(found []taskVersion) map[string][]record.Task {
 	latest := map[string]taskVersion{}
 	for _, task := range r.tree.Tasks {

@@ -83,11 +83,26 @@ func (r Reader) findLeaseOrJob(caller policy.Caller, text string) (id string, is
 	if refused != nil || (unknown == nil && (j.Finished.IsZero() || jobID == ids.Normalize(text))) {
 		return jobID, true, refused
 	}
+	if unknownJobs := r.unknownJobsNamed(caller, text); len(unknownJobs) > 0 {
+		jobID, refused = live.PickNamed("of your jobs", text, unknownJobs, nil)
+		return jobID, true, refused
+	}
 	leaseID, refused := r.FindLease(caller, text)
 	if unknown == nil && refused == nil && r.State.Leases.Find(leaseID) == nil {
 		return jobID, true, nil
 	}
 	return leaseID, r.State.Leases.Recall(leaseID) != nil, refused
+}
+
+// unknownJobsNamed returns the caller's jobs of that name of which a repair has left only leases.
+func (r Reader) unknownJobsNamed(caller policy.Caller, name string) []string {
+	var found []string
+	for _, e := range r.State.Leases.All {
+		if id := r.Book.UnknownJobOf(e); id != "" && e.Name == name && name != "" && e.Owner.UID == caller.UID && !slices.Contains(found, id) {
+			found = append(found, id)
+		}
+	}
+	return found
 }
 
 // named is the leases or jobs that have one name.

@@ -1,0 +1,40 @@
+package job
+
+import (
+	"github.com/fracgpu/fracgpu/agent/internal/live"
+	"github.com/fracgpu/fracgpu/agent/internal/policy"
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/agent/internal/refusal"
+)
+
+// UnknownJobOf returns the id of the lease's job if the book has no such job, and otherwise "".
+// A repair of the state leaves such leases when it finds no record of a job whose tasks are running.
+func (b *Book) UnknownJobOf(e *live.Entry) string {
+	if id, _ := record.SplitTaskID(e.Task); b.jobs[id] == nil {
+		return id
+	}
+	return ""
+}
+
+// cancelUnknown ends the leases that are left of a job or a task. If there are none, it returns notFound.
+func (b *Book) cancelUnknown(s *live.State, caller policy.Caller, id string, notFound *refusal.Error) *refusal.Error {
+	left := s.Leases.Where(func(e *live.Entry) bool {
+		job := b.UnknownJobOf(e)
+		return job != "" && (job == id || e.Task == id)
+	})
+	if len(left) == 0 {
+		return notFound
+	}
+	for _, e := range left {
+		if refused := caller.CheckOwner(s.Config, &e.Lease.Lease); refused != nil {
+			return refused
+		}
+	}
+	end := caller.Cancels(s.Now)
+	for _, e := range left {
+		if e.IsLive() {
+			s.End(e, end.Reason, end.Detail)
+		}
+	}
+	return nil
+}
