@@ -193,7 +193,7 @@ func (b *Book) check(s *live.State, asked Submission) (draft record.Draft, isPro
 func (b *Book) Cancel(s *live.State, caller policy.Caller, id string) *refusal.Error {
 	j, index, refused := b.Find(id)
 	if refused != nil {
-		return b.cancelUnknown(s, caller, id, refused)
+		return cancelUnknown(s, caller, id, refused)
 	}
 	if j.Draft.Owner.UID != caller.UID && !caller.IsAdmin(s.Config) {
 		return refusal.New(refusal.NotOwner, "job %s belongs to %s; only its owner, root or group %s may cancel it", j.ID, j.Draft.Owner.Name, s.Config.Access.AdminGroup)

@@ -7,19 +7,11 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/refusal"
 )
 
-// UnknownJobOf returns the id of the lease's job if the book has no such job, and otherwise "".
+// cancelUnknown ends the leases of a job or a task that the book lacks, and returns notFound if there are none.
 // A repair of the state leaves such leases when it finds no record of a job whose tasks are running.
-func (b *Book) UnknownJobOf(e *live.Entry) string {
-	if id, _ := record.SplitTaskID(e.Task); b.jobs[id] == nil {
-		return id
-	}
-	return ""
-}
-
-// cancelUnknown ends the leases that are left of a job or a task. If there are none, it returns notFound.
-func (b *Book) cancelUnknown(s *live.State, caller policy.Caller, id string, notFound *refusal.Error) *refusal.Error {
+func cancelUnknown(s *live.State, caller policy.Caller, id string, notFound *refusal.Error) *refusal.Error {
 	left := s.Leases.Where(func(e *live.Entry) bool {
-		job := b.UnknownJobOf(e)
+		job, _ := record.SplitTaskID(e.Task)
 		return job != "" && (job == id || e.Task == id)
 	})
 	if len(left) == 0 {

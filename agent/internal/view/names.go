@@ -63,7 +63,7 @@ func (r Reader) FindReservation(_ policy.Caller, text string) (string, *refusal.
 }
 
 // Find is for a call that takes a lease, a job or a reservation. An id goes before a name, the caller's own name before another's,
-// and an unfinished job's name before a lease's.
+// and the name of a job that is unfinished or still has leases before a lease's.
 func (r Reader) Find(caller policy.Caller, text string) (string, *refusal.Error) {
 	asUser := policy.Caller{User: caller.User}
 	for _, whose := range []policy.Caller{asUser, caller} {
@@ -83,8 +83,8 @@ func (r Reader) findLeaseOrJob(caller policy.Caller, text string) (id string, is
 	if refused != nil || (unknown == nil && (j.Finished.IsZero() || jobID == ids.Normalize(text))) {
 		return jobID, true, refused
 	}
-	if unknownJobs := r.unknownJobsNamed(caller, text); len(unknownJobs) > 0 {
-		jobID, refused = live.PickNamed("of your jobs", text, unknownJobs, nil)
+	if running := r.jobsWithLeases(caller, text); len(running) > 0 {
+		jobID, refused = live.PickNamed("of your jobs", text, running, nil)
 		return jobID, true, refused
 	}
 	leaseID, refused := r.FindLease(caller, text)
@@ -94,11 +94,12 @@ func (r Reader) findLeaseOrJob(caller policy.Caller, text string) (id string, is
 	return leaseID, r.State.Leases.Recall(leaseID) != nil, refused
 }
 
-// unknownJobsNamed returns the caller's jobs of that name of which a repair has left only leases.
-func (r Reader) unknownJobsNamed(caller policy.Caller, name string) []string {
+// jobsWithLeases returns the caller's jobs of that name whose tasks still have leases. A job that is lost can, and so can one that a repair has not found.
+func (r Reader) jobsWithLeases(caller policy.Caller, name string) []string {
 	var found []string
 	for _, e := range r.State.Leases.All {
-		if id := r.Book.UnknownJobOf(e); id != "" && e.Name == name && name != "" && e.Owner.UID == caller.UID && !slices.Contains(found, id) {
+		id, _ := record.SplitTaskID(e.Task)
+		if id != "" && name != "" && e.Name == name && e.Owner.UID == caller.UID && e.IsLive() && !slices.Contains(found, id) {
 			found = append(found, id)
 		}
 	}
