@@ -12,7 +12,6 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -80,16 +79,13 @@ func (h *simHost) getenv(name string) string {
 // shutDown returns the daemon's log, and an error if it shows a crash or the host left anything behind.
 func (h *simHost) shutDown() (string, error) {
 	root := h.getenv("FRACGPU_ROOT")
-	log, _ := os.ReadFile(filepath.Join(root, "var/log/fracgpud.log"))
+	log, _ := os.ReadFile(h.logPath())
 	h.stdin.Close()
 	err := h.sim.Wait()
 	if _, statErr := os.Stat(root); statErr == nil {
 		err = errors.Join(err, fmt.Errorf("%s was left behind", root))
 	}
-	if bytes.Contains(log, []byte("DATA RACE")) || bytes.Contains(log, []byte("\ngoroutine ")) || bytes.Contains(log, []byte("a fault in fracgpud")) {
-		err = errors.Join(err, errors.New("the daemon crashed"))
-	}
-	return string(log[max(0, len(log)-scale(8000, 2<<20)):]), err
+	return string(log[max(0, len(log)-scale(8000, 2<<20)):]), errors.Join(err, findCrash(log))
 }
 
 // testHost is a host with a daemon, for tests that are written in Go.

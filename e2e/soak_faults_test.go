@@ -52,6 +52,10 @@ func (f *faults) injectAndKill() {
 		pause += time.Second // so that some long steps get through undisturbed
 	}
 	time.Sleep(pause)
+	// With a full disk, a crash leaves nothing in the log.
+	if err := unix.Kill(f.daemonPID(), 0); err != nil {
+		f.t.Errorf("the daemon has exited by itself, under the fault %q: %v", kind, err)
+	}
 	f.run("sh", "-c", "fracgpu-sim inject kill-daemon && fracgpu-sim inject clear")
 	if kind == "damaged page" {
 		f.damagePage()

@@ -164,8 +164,8 @@ func TestKillsUnderFaults(t *testing.T) {
 		})
 	}
 	faults := &faults{testHost: h, random: randv2.New(randv2.NewPCG(7, 7)), counts: map[string]int{}, repairs: &features.repairs, fullDisks: &features.fullDisks}
-	kills := 0
-	for ; kills < scale(25, *soakKills) && !t.Failed(); kills++ {
+	kills, hasCrashed := 0, h.watchForCrashes()
+	for ; kills < scale(25, *soakKills) && !t.Failed() && !hasCrashed(); kills++ {
 		if faults.injectAndKill(); kills%500 == 499 {
 			t.Logf("%d kills by %s", kills+1, time.Now().Format(time.TimeOnly))
 		}
