@@ -6,10 +6,12 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/fracgpu/fracgpu/internal/testneed"
 )
@@ -107,6 +109,31 @@ func TestPrometheusSeesWhatTheSimulatorWasGiven(t *testing.T) {
 	}
 	h.run("sh", "-c", `curl -s $FRACGPU_METRICS_LISTEN/metrics | grep -E '^(# \w+ )?fracgpu_' | "$0" check metrics`, promtool)
 	h.run(promtool, "test", "rules", "../packaging/monitoring/alerts_test.yaml")
+}
+
+func TestAProcessThatStartsToComputeDuringAReadingIsCounted(t *testing.T) {
+	t.Parallel()
+	h := startHost(t, "--gpus", "L4", "--config", "testdata/brisk.yaml")
+	h.run("fracgpu-sim", "inject", "late-worker")
+	for _, busy := range []string{"30", "10"} {
+		h.background("fracgpuctl", "run", "2GiB", "--isolation", "timeslice", "--", "fracgpu-sim", "work", "--memory", "1GiB", "--busy", busy)
+	}
+	// Without a second try, every other sample would lack the figures.
+	series := regexp.MustCompile(`(?m)^fracgpu_lease_utilization_ratio\{.*\} 0\.[13]$`)
+	checkBothShown := func() error {
+		scraped, err := h.metrics()
+		if shown := series.FindAllString(scraped, -1); err == nil && len(shown) != 2 {
+			return fmt.Errorf("the utilisation of a lease is missing beside %q", shown)
+		}
+		return err
+	}
+	eventually(t, checkBothShown)
+	for range 10 {
+		time.Sleep(200 * time.Millisecond)
+		if err := checkBothShown(); err != nil {
+			t.Fatal(err)
+		}
+	}
 }
 
 func TestTopInATerminal(t *testing.T) {

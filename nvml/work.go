@@ -45,7 +45,7 @@ func (m *Meter) NoteWork() {
 
 func (m *Meter) noteProcesses(since uint64) {
 	w := &m.work
-	samples, result := m.device.handle.GetProcessUtilization(since)
+	samples, result := m.device.readProcessSamples(since)
 	if result != gonvml.SUCCESS && result != gonvml.ERROR_NOT_FOUND { // NOT_FOUND: nothing has computed
 		w.processes = nil
 		return
@@ -68,6 +68,27 @@ func (m *Meter) noteProcesses(since uint64) {
 		sums[pid] /= 100 * counts[pid]
 	}
 	w.processes = sums
+}
+
+// readProcessSamples asks again if a process has started to compute between go-nvml's two calls, of which the first only counts.
+func (d *Device) readProcessSamples(since uint64) (samples []gonvml.ProcessUtilizationSample, result gonvml.Return) {
+	const tries = 5
+	for range tries {
+		if samples, result = d.tryProcessSamples(since); result != gonvml.ERROR_INSUFFICIENT_SIZE {
+			break
+		}
+	}
+	return samples, result
+}
+
+// tryProcessSamples is needed because go-nvml cuts its buffer to the second call's count even if that is the larger, and so panics.
+func (d *Device) tryProcessSamples(since uint64) (samples []gonvml.ProcessUtilizationSample, result gonvml.Return) {
+	defer func() {
+		if recover() != nil {
+			samples, result = nil, gonvml.ERROR_INSUFFICIENT_SIZE
+		}
+	}()
+	return d.handle.GetProcessUtilization(since)
 }
 
 // SampleSpan returns how far back the driver's samples of utilisation go.

@@ -62,6 +62,7 @@ func faults() []fault {
 		flag("keeps-clients", "a process holds its instance or MPS server until it exits, context or not", func(f *machine.Faults) { f.KeepsClients = true }),
 		flag("hide-process-memory", "NVML gives no figure for a process's memory", func(f *machine.Faults) { f.HidesProcessMemory = true }),
 		flag("mps-client-activity", "utilisation is reported for each MPS client, not for the server", func(f *machine.Faults) { f.ClientActivity = true }),
+		flag("late-worker", "at every other reading of utilisation, a process starts to compute between the count and the list", func(f *machine.Faults) { f.LateWorker = true }),
 		flag("shared-events", "the card's faults also reach those who watch other cards", func(f *machine.Faults) { f.SharedEvents = true }),
 		flag("unlisted", "the card failed to start, and the driver leaves it out until a reboot", func(f *machine.Faults) { f.Unlisted = true }),
 		{usage: "unplug", help: "PCI does not show the card either, also after a reboot", onCard: func(card *machine.Card, _ []string) error {

@@ -137,6 +137,8 @@ type Faults struct {
 	KeepsClients       bool // a process stays a client of its instance or MPS server after it has destroyed its context
 	HidesProcessMemory bool
 	ClientActivity     bool // utilisation is reported for each MPS client, not for their server
+	LateWorker         bool // every other count of utilisation's samples lacks one
+	WorkerWasLate      bool // at the last count
 	Readings           map[string]int
 	Failures           map[string]int  // how many more calls of a function fail
 	Answers            map[string]Code // what every call of a function answers, without doing anything

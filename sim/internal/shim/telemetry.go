@@ -110,6 +110,11 @@ func processUtilization(c *call) machine.Code {
 			samples = append(samples, sample{pid: uint32(pid), time: uint64(time.Now().UnixMicro()), sm: uint32(work.Busy), encoder: uint32(work.Video)})
 		}
 	}
+	if faults, isCount := &c.card.Faults, c.args[1] == 0; faults.LateWorker && isCount && len(samples) > 1 {
+		if faults.WorkerWasLate = !faults.WorkerWasLate; faults.WorkerWasLate {
+			samples = samples[1:]
+		}
+	}
 	if len(samples) == 0 {
 		return machine.NotFound
 	}
