@@ -57,14 +57,23 @@ for stage in ${STAGES:-service rebooted tutorial jobs sweep swept serve served s
 	if [ "$stage" = cgroup-v1 ]; then
 		options="$options systemd.unified_cgroup_hierarchy=0 systemd.legacy_systemd_cgroup_controller=1 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1"
 	fi
-	# Under emulation with two CPUs the kernel sometimes panics as it patches itself, in the first seconds of a boot. That boot is repeated.
+	# Under emulation with two CPUs the kernel sometimes fails before init: it panics as it patches itself, or waits for a CPU whose timer is dead.
+	# Only such a boot is repeated. Process 1 is named swapper until it becomes init.
+	failed_boot='^\[ *[0-9]\.[0-9]*\] Kernel panic|task swapper/0:1 blocked'
 	for _ in 1 2 3; do
+		: >"$work/console.log"
 		# The random number device is there to be reset. The image's C library needs x86-64-v2.
 		timeout "${VM_TIMEOUT:-900}" qemu-system-x86_64 -machine q35 -cpu Nehalem -accel tcg -smp 2 -m 3000 -display none -monitor none -nic "$network" -no-reboot \
 			-device pcie-root-port,id=spare -device virtio-rng-pci,bus=spare \
 			-serial "file:$work/console.log" -drive "file=$work/disk,format=raw,if=virtio,cache=unsafe" \
-			-kernel "$root"/boot/vmlinuz-* -initrd "$root"/boot/initrd.img-* -append "$options panic=-1"
-		grep -q '^\[ *[0-9]\.[0-9]*\] Kernel panic' "$work/console.log" || break
+			-kernel "$root"/boot/vmlinuz-* -initrd "$root"/boot/initrd.img-* -append "$options panic=-1" &
+		guest=$!
+		while kill -0 $guest 2>/dev/null; do
+			if grep -Eq "$failed_boot" "$work/console.log"; then kill $guest 2>/dev/null || true; fi
+			sleep 1
+		done
+		wait $guest || echo "the guest ended with status $?" >&2 # the console says whether the stage passed
+		grep -Eq "$failed_boot" "$work/console.log" || break
 	done
 	cat "$work/console.log"
 	grep -q '^STAGE PASSED' "$work/console.log"
