@@ -72,9 +72,11 @@ for stage in ${STAGES:-service rebooted tutorial jobs sweep swept serve served s
 			if grep -Eq "$failed_boot" "$work/console.log"; then kill $guest 2>/dev/null || true; fi
 			sleep 1
 		done
-		wait $guest || echo "the guest ended with status $?" >&2 # the console says whether the stage passed
+		status=0
+		wait $guest || status=$?
 		grep -Eq "$failed_boot" "$work/console.log" || break
 	done
 	cat "$work/console.log"
+	[ $status -eq 0 ] || { echo "the guest ended with status $status" >&2; exit $status; }
 	grep -q '^STAGE PASSED' "$work/console.log"
 done
