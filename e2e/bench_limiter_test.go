@@ -13,7 +13,7 @@ func BenchmarkLimiter(b *testing.B) {
 	h := startLimiterHost(b, "--gpus", "2xH200")
 	var environments [2][]string
 	for i, flag := range []string{"--no-limiter", "--no-limiter=false"} {
-		h.run("fracgpuctl", "lease", "100GiB", "--isolation", "timeslice", "--name", fmt.Sprint("lease", i), flag)
+		h.run("fracgpuctl", "lease", "120GiB", "--isolation", "timeslice", "--name", fmt.Sprint("lease", i), flag)
 		said, err := h.onLease(fmt.Sprint("lease", i), "env", "-0").Output()
 		if err != nil {
 			b.Fatal(err)

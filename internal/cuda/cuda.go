@@ -197,3 +197,10 @@ func Restore(pid int) error { return call("Restore", pid, nil) }
 
 // Unlock lets a locked process go on.
 func Unlock(pid int) error { return call("Unlock", pid, nil) }
+
+// RestoreThread returns the driver's own thread in a process, which carries out the calls above.
+func RestoreThread(pid int) (int, error) {
+	var thread int32
+	err := call("GetRestoreThreadId", pid, unsafe.Pointer(&thread))
+	return int(thread), err
+}

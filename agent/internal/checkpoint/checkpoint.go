@@ -23,7 +23,10 @@ import (
 const (
 	helperArgument    = "checkpoint-helper"
 	throwawayArgument = "checkpoint-throwaway"
+	keeperArgument    = "checkpoint-keeper"
 )
+
+const programName = "fracgpu-pause"
 
 // errand is what a helper reads on its standard input.
 type errand struct {
@@ -41,7 +44,7 @@ func (e errand) timeout() time.Duration {
 
 func self(ctx context.Context, argument string) *exec.Cmd {
 	command := exec.CommandContext(ctx, "/proc/self/exe", argument)
-	command.Args[0] = "fracgpu-pause"
+	command.Args[0] = programName
 	return command
 }
 
@@ -71,7 +74,7 @@ func Run(folders Folders, next order.Checkpoint) order.CheckpointResult {
 	return result
 }
 
-// Main is the helper or its throwaway process, if the arguments say so.
+// Main is the helper, its throwaway process or a keeper, if the arguments say so.
 func Main(args []string) (status int, isHelper bool) {
 	var err error
 	switch {
@@ -81,6 +84,8 @@ func Main(args []string) (status int, isHelper bool) {
 		err = help()
 	case args[0] == throwawayArgument:
 		err = holdMemory()
+	case args[0] == keeperArgument:
+		err = keep()
 	default:
 		return 0, false
 	}
@@ -101,7 +106,7 @@ func help() error {
 	if err := json.NewDecoder(os.Stdin).Decode(&e); err != nil {
 		return err
 	}
-	_ = os.WriteFile("/proc/self/comm", []byte("fracgpu-pause"), 0)
+	_ = os.WriteFile("/proc/self/comm", []byte(programName), 0)
 	// The daemon that would end a helper that hangs may be gone, and the next one's helper waits for this one.
 	time.AfterFunc(e.timeout(), func() { os.Exit(1) })
 	result := order.CheckpointResult{Lease: e.Lease}

@@ -61,7 +61,7 @@ func (e errand) prove() error {
 	if line, _ := said.ReadString('\n'); line != readyLine {
 		return errors.New(strings.TrimSpace(line))
 	}
-	if err := roundTrip(throwaway.Process.Pid); err != nil {
+	if err := e.roundTrip(throwaway.Process.Pid); err != nil {
 		return err
 	}
 	input.Close()
@@ -79,7 +79,7 @@ func syncFolder(path string) {
 	}
 }
 
-func roundTrip(pid int) error {
+func (e errand) roundTrip(pid int) error {
 	process, err := proc.Find(pid)
 	if err != nil {
 		return err
@@ -88,10 +88,10 @@ func roundTrip(pid int) error {
 		return err
 	}
 	processes := []record.PausedProcess{{ID: process.ID}}
-	if err := takeOffCard(processes); err != nil {
+	if err := e.takeOffCard(processes); err != nil {
 		return err
 	}
-	return putOnCard(processes)
+	return e.putOnCard(processes)
 }
 
 // holdMemory is the throwaway process. When its standard input ends, it checks that its memory is as it was.

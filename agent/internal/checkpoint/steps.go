@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/fracgpu/fracgpu/agent/internal/record"
@@ -62,15 +61,42 @@ func (e errand) pause() error {
 	if err := errors.Join(checkNotStopped(onCard), e.checkHostMemory(onCard)); err != nil {
 		return err
 	}
-	return takeOffCard(e.Processes)
+	return e.takeOffCard(e.Processes)
 }
 
 // takeOffCard locks all processes before it checkpoints any, since they may work together.
-func takeOffCard(processes []record.PausedProcess) error {
+func (e errand) takeOffCard(processes []record.PausedProcess) error {
 	if err := step(processes, cuda.Running, func(pid int) error { return cuda.Lock(pid, lockTimeout) }); err != nil {
 		return err
 	}
-	return step(processes, cuda.Locked, cuda.Checkpoint)
+	if err := holdAll(processes); err != nil {
+		return err
+	}
+	if err := e.move(processes, cuda.Locked, cuda.Checkpoint); err != nil {
+		return err
+	}
+	return holdAll(processes)
+}
+
+func holdAll(processes []record.PausedProcess) error {
+	for _, process := range processes {
+		if err := holdThreads(process.ID); err != nil && process.Alive() {
+			return fmt.Errorf("pid %d: %w", process.PID, err)
+		}
+	}
+	return nil
+}
+
+func releaseAll(processes []record.PausedProcess) {
+	for _, process := range processes {
+		releaseThreads(process.ID)
+	}
+}
+
+// move is the step that moves the memory. If that takes far too long, a thread may be held with a lock that the driver needs, so the threads go on.
+func (e errand) move(processes []record.PausedProcess, from cuda.State, call func(pid int) error) error {
+	defer time.AfterFunc(e.timeout()/2, func() { releaseAll(processes) }).Stop()
+	return step(processes, from, call)
 }
 
 func (e errand) resume() error {
@@ -87,12 +113,13 @@ func (e errand) resume() error {
 	if err := checkNotStopped(offCard); err != nil {
 		return fmt.Errorf("%w; %w", err, errNotNow)
 	}
-	return putOnCard(e.Processes)
+	return e.putOnCard(e.Processes)
 }
 
-func putOnCard(processes []record.PausedProcess) error {
+func (e errand) putOnCard(processes []record.PausedProcess) error {
+	defer releaseAll(processes)
 	// After a restore has failed, no later one succeeds.
-	if err := step(processes, cuda.Checkpointed, cuda.Restore); err != nil {
+	if err := e.move(processes, cuda.Checkpointed, cuda.Restore); err != nil {
 		return fmt.Errorf("%w: %w", errLost, err)
 	}
 	return step(processes, cuda.Locked, cuda.Unlock)
@@ -145,11 +172,7 @@ func inState(processes []record.PausedProcess, states ...cuda.State) ([]record.P
 // checkNotStopped refuses a process that is stopped, as by Ctrl-Z. A thread of its own does the work, so any call would hang.
 func checkNotStopped(processes []record.PausedProcess) error {
 	for _, process := range processes {
-		files, err := procfs.NewProc(process.PID)
-		if err != nil {
-			continue
-		}
-		if stat, _ := files.Stat(); stat.State == "T" || stat.State == "t" {
+		if isStopped(process.ID) {
 			return fmt.Errorf("pid %d is stopped", process.PID)
 		}
 	}

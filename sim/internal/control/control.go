@@ -70,6 +70,7 @@ type Device struct {
 	UUID, Name                string
 	TotalMiB, FreeMiB         int
 	Major, Minor              int // its compute capability
+	ContextMiB                int
 	Nodes                     []string
 	OpenedByAll, KeepsClients bool // as in machine.Faults, like the next two
 	SingleUserMPS, OtherMPSv3 bool
@@ -81,6 +82,7 @@ type Response struct {
 	State   *machine.State `json:",omitempty"`
 	Output  string         `json:",omitempty"`
 	Locked  *bool          `json:",omitempty"` // comes unasked, to a program whose work is locked or unlocked
+	OffCard bool           `json:",omitempty"` // the program that asks for its memory is checkpointed
 	Hang    bool           `json:",omitempty"`
 	Devices []Device       `json:",omitempty"`
 }

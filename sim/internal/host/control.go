@@ -99,8 +99,12 @@ func describeAll(devices []machine.Device) []control.Device {
 		faults := &device.Card.Faults
 		total, reserved, _ := device.Memory()
 		major, minor := device.Card.Architecture.ComputeCapability()
+		contextMiB := device.Card.ContextMiB
+		if device.Card.MIGEnabled {
+			contextMiB = 0
+		}
 		all = append(all, control.Device{
-			UUID: device.UUID(), Name: device.Name(), TotalMiB: total - reserved, Major: major, Minor: minor, Nodes: device.Nodes(),
+			UUID: device.UUID(), Name: device.Name(), TotalMiB: total - reserved, Major: major, Minor: minor, Nodes: device.Nodes(), ContextMiB: contextMiB,
 			OpenedByAll: faults.OpenedByAll, KeepsClients: faults.KeepsClients, SingleUserMPS: faults.SingleUserMPS, OtherMPSv3: faults.OtherMPSv3,
 		})
 	}
@@ -145,6 +149,9 @@ func (h *host) change(v *visitor, change control.Change) (response control.Respo
 	case change.Destroy:
 		h.destroyContext(v)
 	default:
+		if client := h.CUDAClients[context.Process]; client != nil && client.State == machine.Checkpointed {
+			return control.Response{OffCard: true}, nil
+		}
 		total, free := context.MemoryInfo()
 		response.Devices = []control.Device{{TotalMiB: total, FreeMiB: free}}
 	}

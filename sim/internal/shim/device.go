@@ -26,6 +26,7 @@ func init() {
 		"nvmlDeviceGetIndex":                 {on: onCard, answer: func(c *call) machine.Code { return c.putNumber(1, slices.Index(c.reachable(), c.card)) }},
 		"nvmlDeviceGetMinorNumber":           cardNumber(func(card *machine.Card) int { return card.Minor }),
 		"nvmlDeviceGetArchitecture":          cardNumber(func(card *machine.Card) int { return int(card.Architecture) }),
+		"nvmlDeviceGetNumGpuCores":           {on: onCard, answer: cores},
 		"nvmlDeviceGetVirtualizationMode":    cardNumber(virtualizationMode),
 		"nvmlDeviceGetDisplayActive":         {on: onCard, answer: func(c *call) machine.Code { return c.putFlag(1, c.card.Faults.Display) }},
 		"nvmlDeviceGetCudaComputeCapability": {on: onCard, answer: computeCapability},
@@ -258,4 +259,11 @@ func hasWideRecords(version string) bool {
 	var minor int
 	_, err := fmt.Sscanf(version, "535.%d", &minor)
 	return err == nil && minor >= 43 && minor <= 86
+}
+
+func cores(c *call) machine.Code {
+	if c.card.Cores == 0 {
+		return machine.NotSupported
+	}
+	return c.putNumber(1, c.card.Cores)
 }

@@ -30,7 +30,9 @@ type Card struct {
 	Architecture Architecture `yaml:"architecture" required:"true"`
 	MemoryMiB    int          `yaml:"memory_mib" required:"true"`
 	ReservedMiB  int          `yaml:"reserved_mib"`
-	NVLink       string       `yaml:"nvlink"` // "switch", "pairs" or none
+	Cores        int          `yaml:"cores"`       // without a figure, NVML gives none
+	ContextMiB   int          `yaml:"context_mib"` // what a CUDA context takes on the whole card
+	NVLink       string       `yaml:"nvlink"`      // "switch", "pairs" or none
 	VGPU         bool         `yaml:"vgpu"`
 	InstanceType string       `yaml:"instance_type"` // what EC2 calls a machine with it
 	MIG          []Profile    `yaml:"mig"`

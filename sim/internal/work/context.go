@@ -112,7 +112,7 @@ func (c *cudaContext) listen() {
 	}
 }
 
-// awaitTurn blocks while the process is locked, as every call of CUDA does.
+// awaitTurn blocks while the process is locked, as a call that gives the card work does.
 func (c *cudaContext) awaitTurn() error {
 	for {
 		select {
@@ -131,6 +131,10 @@ func (c *cudaContext) change(change control.Change) (control.Response, error) {
 	if err := c.awaitTurn(); err != nil {
 		return control.Response{}, err
 	}
+	return c.ask(change)
+}
+
+func (c *cudaContext) ask(change control.Change) (control.Response, error) {
 	_ = c.host.Send(control.Request{Change: &change})
 	select {
 	case <-c.failed:
@@ -155,11 +159,16 @@ func (c *cudaContext) grow(byMiB int) error {
 	return err
 }
 
+var errOffCard = errors.New("the process is checkpointed")
+
 // memory returns what cuMemGetInfo does. An MPS limit lowers what is free, and leaves the total.
 func (c *cudaContext) memory() (totalMiB, freeMiB int, err error) {
-	reply, err := c.change(control.Change{})
+	reply, err := c.ask(control.Change{})
 	if err != nil {
 		return 0, 0, err
+	}
+	if reply.OffCard {
+		return 0, 0, errOffCard
 	}
 	totalMiB, freeMiB = reply.Devices[0].TotalMiB, reply.Devices[0].FreeMiB
 	if c.limitMiB > 0 {

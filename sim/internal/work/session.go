@@ -2,6 +2,7 @@ package work
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -13,7 +14,7 @@ import (
 	"github.com/fracgpu/fracgpu/sim/internal/machine"
 )
 
-// contextMiB is what a context takes before its first allocation.
+// contextMiB is what a context takes before its first allocation, where the card has no figure of its own.
 const contextMiB = 256
 
 // session is the state of one process that has loaded the stand-in libcuda.
@@ -56,7 +57,7 @@ func (s session) answer(verb string, number, amountMiB int) (values string, err 
 		_, digits, _ := strings.Cut(device.UUID, "-")
 		return fmt.Sprintf("%s %d %d %d %s", strings.ReplaceAll(digits, "-", ""), device.TotalMiB, device.Major, device.Minor, device.Name), nil
 	case "open":
-		s.contexts[number], err = open(device, control.Open{MemoryMiB: contextMiB, ForParent: true})
+		s.contexts[number], err = open(device, control.Open{MemoryMiB: cmp.Or(device.ContextMiB, contextMiB), ForParent: true})
 	case "close":
 		_, _ = context.change(control.Change{Destroy: true}) // one that has failed goes with its connection
 		if !device.KeepsClients {
@@ -82,7 +83,7 @@ func resultOf(err error) int {
 		return 0
 	}
 	for words, result := range map[string]int{
-		machine.ErrOutOfMemory.Error(): 2, machine.ErrBusy.Error(): 46, machine.ErrSystemNotReady.Error(): 802,
+		machine.ErrOutOfMemory.Error(): 2, machine.ErrBusy.Error(): 46, machine.ErrSystemNotReady.Error(): 802, errOffCard.Error(): 304,
 		"illegal memory access": illegalAddress, "MPS server": mpsServerNotReady, "terminated": mpsClientTerminated,
 	} {
 		if strings.Contains(err.Error(), words) {

@@ -85,7 +85,7 @@ func hold(job Job, context *cudaContext) error {
 		case <-context.failed:
 		case <-time.After(min(left, step)):
 		}
-		left -= time.Since(began)
+		left -= min(time.Since(began), 2*step) // a longer step was spent with its threads held
 	}
 }
 

@@ -1,9 +1,11 @@
-# The figures of 1g.35gb, 3g.71gb and 4g.71gb are scaled, not measured.
+# The memory, the context and the profiles are those of a real card under driver 580.
 name: NVIDIA H200
 pci_device: 0x2335
 architecture: hopper
 memory_mib: 143771
-reserved_mib: 384
+reserved_mib: 616
+cores: 16896
+context_mib: 518
 nvlink: switch
 mig:
   - {name: 1g.18gb, enum: 0, id: 19, memory_mib: 16384, sms: 16, max: 7, starts: [0, 1, 2, 3, 4, 5, 6], size: 1}

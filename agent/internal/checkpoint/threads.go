@@ -1,0 +1,168 @@
+package checkpoint
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"github.com/fracgpu/fracgpu/internal/cuda"
+	"github.com/fracgpu/fracgpu/internal/proc"
+)
+
+// CUDA's lock holds up only the calls that give the card work. While a process is off the card, a call that waits for work,
+// such as cuEventQuery, crashes it, and one that asks the card fails. So a keeper holds its threads still meanwhile.
+// The keeper traces them, since SIGSTOP would also stop the driver's thread that moves the memory, and would show in the user's shell.
+
+// keeping is what a keeper reads on its standard input.
+type keeping struct {
+	Process      proc.ID
+	DriverThread int // as the process's own pid namespace numbers it
+}
+
+// threadStatus has the lines of a thread's status file by name. It is empty once the thread has gone.
+type threadStatus map[string]string
+
+func statusOf(thread int) threadStatus {
+	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", thread))
+	status := threadStatus{}
+	for line := range strings.Lines(string(text)) {
+		name, value, _ := strings.Cut(line, ":")
+		status[name] = strings.TrimSpace(value)
+	}
+	return status
+}
+
+func (s threadStatus) isIn(states string) bool {
+	return s["State"] != "" && strings.Contains(states, s["State"][:1])
+}
+
+func (s threadStatus) hasEnded() bool { return len(s) == 0 || s.isIn("ZX") }
+
+// number returns the last number of a line, which in NSpid is that of the innermost namespace.
+func (s threadStatus) number(name string) int {
+	number, _ := strconv.Atoi(s[name][strings.LastIndex(s[name], "\t")+1:])
+	return number
+}
+
+// awaits reports whether one of the signals is pending. A traced process also queues those that it ignores.
+func (s threadStatus) awaits(signals ...syscall.Signal) bool {
+	pending, _ := strconv.ParseUint(s["ShdPnd"], 16, 64)
+	ignored, _ := strconv.ParseUint(s["SigIgn"], 16, 64)
+	return slices.ContainsFunc(signals, func(signal syscall.Signal) bool { return pending&^ignored&(1<<(signal-1)) != 0 })
+}
+
+// keeperOf finds the keeper through the kernel, so that there is no record to lose in a crash.
+func keeperOf(process proc.ID) (proc.ID, bool) {
+	keeper, err := proc.Find(statusOf(statusOf(process.PID).number("TracerPid")).number("Tgid"))
+	if err != nil || !process.Alive() {
+		return proc.ID{}, false
+	}
+	uid, err := keeper.UID()
+	return keeper.ID, err == nil && uid == os.Getuid() && slices.Equal(proc.Arguments(keeper.PID), []string{programName, keeperArgument})
+}
+
+// holdThreads starts a keeper, unless the process has one. The keeper outlives this helper and the daemon.
+func holdThreads(process proc.ID) error {
+	if _, isKept := keeperOf(process); isKept {
+		return nil
+	}
+	driverThread, err := cuda.RestoreThread(process.PID)
+	if err != nil {
+		return err
+	}
+	input, _ := json.Marshal(keeping{process, driverThread})
+	keeper := self(context.Background(), keeperArgument)
+	keeper.Stdin = strings.NewReader(string(input))
+	keeper.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	output, err := keeper.StdoutPipe()
+	if err == nil {
+		err = keeper.Start()
+	}
+	if err != nil {
+		return err
+	}
+	if line, _ := bufio.NewReader(output).ReadString('\n'); line != readyLine {
+		return fmt.Errorf("its threads cannot be held still, as under a debugger: %s", strings.TrimSpace(line))
+	}
+	return nil
+}
+
+// releaseThreads ends the keeper, at which the kernel lets the threads go on.
+func releaseThreads(process proc.ID) {
+	if keeper, isKept := keeperOf(process); isKept && keeper.Signal(syscall.SIGKILL) == nil {
+		for tracer := statusOf(process.PID)["TracerPid"]; tracer != "0" && process.Alive() && statusOf(process.PID)["TracerPid"] == tracer; {
+			time.Sleep(time.Millisecond)
+		}
+	}
+}
+
+// isStopped reports whether anyone but a keeper has stopped the process.
+func isStopped(process proc.ID) bool {
+	status := statusOf(process.PID)
+	if _, isKept := keeperOf(process); !isKept {
+		return status.isIn("Tt")
+	}
+	threads, _ := procfs.AllThreads(process.PID)
+	return status.awaits(syscall.SIGSTOP) || slices.ContainsFunc(threads, func(thread procfs.Proc) bool { return statusOf(thread.PID).isIn("T") })
+}
+
+// keep is the keeper. It leaves when the process has ended or is asked to, which a thread that is held could not act on.
+func keep() error {
+	var k keeping
+	if err := json.NewDecoder(os.Stdin).Decode(&k); err != nil {
+		return err
+	}
+	_ = os.WriteFile("/proc/self/comm", []byte(programName), 0)
+	runtime.LockOSThread() // a tracer is a thread
+	if err := k.stopThreads(); err != nil {
+		return err
+	}
+	fmt.Print(readyLine)
+	for k.Process.Alive() && !statusOf(k.Process.PID).awaits(syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP) {
+		time.Sleep(100 * time.Millisecond)
+	}
+	return nil
+}
+
+// stopThreads goes on until no thread runs that could start another. It never collects a stop with wait, which would swallow a signal on its way in.
+func (k keeping) stopThreads() error {
+	traced := map[int]bool{}
+	for deadline := time.Now().Add(lockTimeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		threads, err := procfs.AllThreads(k.Process.PID)
+		if err := errors.Join(err, k.Process.Check()); err != nil {
+			return err
+		}
+		allStand := true
+		for _, thread := range threads {
+			status := statusOf(thread.PID)
+			if status.hasEnded() || status.number("Tgid") != k.Process.PID || status.number("NSpid") == k.DriverThread {
+				continue
+			}
+			allStand = allStand && traced[thread.PID] && status.isIn("t")
+			if traced[thread.PID] {
+				continue
+			}
+			if err := unix.PtraceSeize(thread.PID); err != nil && !statusOf(thread.PID).hasEnded() {
+				return err
+			}
+			traced[thread.PID] = unix.PtraceInterrupt(thread.PID) == nil
+		}
+		// The last thread to stop may have started one since the list was read.
+		if again, _ := procfs.AllThreads(k.Process.PID); allStand && slices.EqualFunc(threads, again, func(a, b procfs.Proc) bool { return a.PID == b.PID }) {
+			return nil
+		}
+	}
+	return errors.New("a thread did not come to a halt in time")
+}
