@@ -42,7 +42,7 @@ func (d *Device) Describe() (Card, error) {
 	model, modelResult := d.handle.GetName()
 	pci, pciResult := d.handle.GetPciInfo()
 	memory, memoryResult := d.memory()
-	major, _, capabilityResult := d.handle.GetCudaComputeCapability()
+	major, minor, capabilityResult := d.handle.GetCudaComputeCapability()
 	virtualization, virtualizationResult := d.handle.GetVirtualizationMode()
 	migResult := gonvml.ERROR_NOT_SUPPORTED
 	if d.library.has("nvmlDeviceGetMigMode") {
@@ -57,7 +57,7 @@ func (d *Device) Describe() (Card, error) {
 		UnifiedMemory: memory.Total == 0,
 		// A guest on a MIG-backed vGPU reports MIG mode but cannot create instances.
 		MIGCapable: migResult == gonvml.SUCCESS && !vgpu, VoltaOrNewer: major >= 7, VGPU: vgpu,
-		ResetsForMIG: major < 9, DriverBranch: branch,
+		ResetsForMIG: major < 9, DriverBranch: branch, Threads: d.threads(major, minor),
 	}
 	return card, cmp.Or(
 		uuidErr, optional("reading the model", modelResult),
@@ -65,6 +65,23 @@ func (d *Device) Describe() (Card, error) {
 		optional("reading the compute capability", capabilityResult),
 		optional("reading the virtualization mode", virtualizationResult),
 		optional("reading the MIG mode", migResult))
+}
+
+// threads goes from NVML's count of cores, by the threads and the cores of one multiprocessor of that compute capability.
+func (d *Device) threads(major, minor int) int {
+	if !d.library.has("nvmlDeviceGetNumGpuCores") {
+		return 0
+	}
+	cores, _ := d.handle.GetNumGpuCores()
+	switch {
+	case major <= 8 && minor == 0:
+		return cores * 2048 / 64
+	case major == 7:
+		return cores * 1024 / 64
+	case major == 9 || major == 10:
+		return cores * 2048 / 128
+	}
+	return cores * 1536 / 128
 }
 
 func (d *Device) memory() (gonvml.Memory_v2, gonvml.Return) {

@@ -11,7 +11,7 @@
 #  stop_units: []         # services to stop while a card is reset, such as [nvidia-dcgm.service]
 #mps:
 #  server_overhead: 64MiB
-#  context_overhead: 300MiB
+#  context_overhead:      # such as 300MiB, for each share; empty, it is estimated for the card
 #  max_clients: 48        # on one card or instance; newer drivers take 60
 #  private_shm: false     # give MPS a /dev/shm of its own; then only containers can be its clients
 #timeslice:

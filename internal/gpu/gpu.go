@@ -19,6 +19,9 @@ type Card struct {
 	MemoryMiB int
 	UsableMiB int // MemoryMiB less what the driver reserves
 
+	// Threads is how many threads the card can run at once, or 0 if NVML does not say.
+	Threads int
+
 	// PCISubsystem names the board: its subsystem id and its maker's id, run together.
 	PCISubsystem uint32
 
@@ -33,6 +36,13 @@ type Card struct {
 	// Fraction is how much of a physical card this device is: 1, less for a vGPU,
 	// and 0 for a vGPU whose parent card is unknown.
 	Fraction float64
+}
+
+// ContextMiB estimates a CUDA context on that part of the card. It grows with the threads, each of which gets a stack.
+// An H200 took 1.96 KiB for each, and the tenth on top is for other cards and drivers.
+func (c Card) ContextMiB(part float64) int {
+	const leastMiB, kibForEachThread = 300, 2.15
+	return max(leastMiB, int(float64(c.Threads)*part*kibForEachThread/1024))
 }
 
 // ShowsOneInstance reports whether the driver shows a process only one MIG instance, and then no other card.

@@ -40,7 +40,7 @@ func Default() *Config {
 	return &Config{
 		Mode:    ModeAuto,
 		MIG:     MIG{KeepWarm: lasting(5 * time.Minute)},
-		MPS:     MPS{ServerOverhead: 64, ContextOverhead: 300, MaxClients: 48},
+		MPS:     MPS{ServerOverhead: 64, MaxClients: 48},
 		Limiter: LimiterAuto,
 		Driver:  vgpu.DefaultSettings(),
 		Metrics: Metrics{Interval: lasting(10 * time.Second), Names: PrivateNames},
@@ -129,10 +129,10 @@ func (m MIG) Validate() error {
 
 // MPS is the mps section.
 type MPS struct {
-	ServerOverhead  share.Size `yaml:"server_overhead"`
-	ContextOverhead share.Size `yaml:"context_overhead"`
-	MaxClients      int        `yaml:"max_clients"`
-	PrivateShm      bool       `yaml:"private_shm"`
+	ServerOverhead  share.Size  `yaml:"server_overhead"`
+	ContextOverhead *share.Size `yaml:"context_overhead"` // nil leaves it to the card
+	MaxClients      int         `yaml:"max_clients"`
+	PrivateShm      bool        `yaml:"private_shm"`
 }
 
 // Validate is called by yamlfile.

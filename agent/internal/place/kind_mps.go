@@ -11,12 +11,16 @@ import (
 type mpsKind struct{}
 
 func (c *Card) mpsPool(device string, memoryMiB int, fraction float64) pool {
+	overheadMiB := c.ContextMiB(fraction)
+	if set := c.Config.MPS.ContextOverhead; set != nil {
+		overheadMiB = int(*set)
+	}
 	return pool{
 		isolation:   record.MPS,
 		device:      device,
 		fraction:    fraction,
 		capacityMiB: memoryMiB - int(c.Config.MPS.ServerOverhead),
-		overheadMiB: int(c.Config.MPS.ContextOverhead),
+		overheadMiB: overheadMiB,
 	}
 }
 
