@@ -19,7 +19,7 @@ PYTHON := $(TOOLS)/python/bin/python
 
 PREFIX ?= /usr/local
 
-.PHONY: build demo demo-lab install package hardware-check soak test-vm test-kube test-vm-kube test-slurm test-frameworks bench test test-race lint generate check-generated fuzz clean
+.PHONY: build demo demo-lab install package hardware-check soak test-vm test-kube test-vm-kube test-slurm test-frameworks test-gpu bench test test-race lint generate check-generated fuzz clean
 
 build:
 	CGO_ENABLED=1 $(GOBUILD) -o bin/ ./cmd/fracgpud ./cmd/fracgpu-check
@@ -72,6 +72,10 @@ test-frameworks: build
 		python=3.12 pytest pytorch-cpu jax 'jaxlib=*=cpu*' ray-core jupyterhub-base ipython docker-compose cupy-core
 	cd python && PATH="$(CURDIR)/bin:$$PATH" unshare --net sh -ec \
 		'busybox ip link set lo up; $(TOOLS)/frameworks/bin/python -B -m pytest -q -p no:cacheprovider tests/test_frameworks.py'
+
+# As root, on a host with a free card. It changes no setting of the card.
+test-gpu: build
+	cd e2e/gpu && PATH="$(CURDIR)/bin:$$PATH" python3 -B -m pytest -p no:cacheprovider
 
 # TRACE is the path of openb_pod_list_default.csv, from Alibaba's 2023 GPU trace. The figures and their plot are kept in dist/.
 BENCH ?= .
