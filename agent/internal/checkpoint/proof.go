@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/google/renameio/v2"
 
@@ -48,6 +49,7 @@ func (e errand) prove() error {
 	syncFolder(e.StateDir)
 	throwaway := self(context.Background(), throwawayArgument)
 	throwaway.Env = append(os.Environ(), "CUDA_VISIBLE_DEVICES="+e.Card)
+	throwaway.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} // with its threads held, it would not notice the helper's end
 	input, inputErr := throwaway.StdinPipe()
 	output, outputErr := throwaway.StdoutPipe()
 	if err := errors.Join(inputErr, outputErr); err != nil {

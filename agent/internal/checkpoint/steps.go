@@ -69,17 +69,20 @@ func (e errand) takeOffCard(processes []record.PausedProcess) error {
 	if err := step(processes, cuda.Running, func(pid int) error { return cuda.Lock(pid, lockTimeout) }); err != nil {
 		return err
 	}
-	if err := holdAll(processes); err != nil {
+	if err := e.holdAll(processes); err != nil {
 		return err
 	}
 	if err := e.move(processes, cuda.Locked, cuda.Checkpoint); err != nil {
 		return err
 	}
-	return holdAll(processes)
+	return e.holdAll(processes)
 }
 
-func holdAll(processes []record.PausedProcess) error {
+func (e errand) holdAll(processes []record.PausedProcess) error {
 	for _, process := range processes {
+		if process.ID == e.Holder {
+			continue
+		}
 		if err := holdThreads(process.ID); err != nil && process.Alive() {
 			return fmt.Errorf("pid %d: %w", process.PID, err)
 		}

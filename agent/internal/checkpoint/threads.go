@@ -28,7 +28,7 @@ import (
 // keeping is what a keeper reads on its standard input.
 type keeping struct {
 	Process      proc.ID
-	DriverThread int // as the process's own pid namespace numbers it
+	DriverThread int // NVIDIA does not say in which pid namespace, so it is looked for in ours and in the process's
 }
 
 // threadStatus has the lines of a thread's status file by name. It is empty once the thread has gone.
@@ -130,10 +130,13 @@ func keep() error {
 		return err
 	}
 	fmt.Print(readyLine)
-	for k.Process.Alive() && !statusOf(k.Process.PID).awaits(syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP) {
-		time.Sleep(100 * time.Millisecond)
+	for ; ; time.Sleep(100 * time.Millisecond) {
+		// The threads of a process that is killed stay as zombies until their tracer has left.
+		status := statusOf(k.Process.PID)
+		if status.hasEnded() || !k.Process.Alive() || status.awaits(syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP) {
+			return nil
+		}
 	}
-	return nil
 }
 
 // stopThreads goes on until no thread runs that could start another. It never collects a stop with wait, which would swallow a signal on its way in.
@@ -147,7 +150,7 @@ func (k keeping) stopThreads() error {
 		allStand := true
 		for _, thread := range threads {
 			status := statusOf(thread.PID)
-			if status.hasEnded() || status.number("Tgid") != k.Process.PID || status.number("NSpid") == k.DriverThread {
+			if status.hasEnded() || status.number("Tgid") != k.Process.PID || k.DriverThread == thread.PID || k.DriverThread == status.number("NSpid") {
 				continue
 			}
 			allStand = allStand && traced[thread.PID] && status.isIn("t")

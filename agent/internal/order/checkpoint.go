@@ -1,6 +1,9 @@
 package order
 
-import "github.com/fracgpu/fracgpu/agent/internal/record"
+import (
+	"github.com/fracgpu/fracgpu/agent/internal/record"
+	"github.com/fracgpu/fracgpu/internal/proc"
+)
 
 // Checkpoint has a lease's processes paused, or brought back. It is not for a card's worker: it takes minutes, and can hang.
 // Whatever state the processes are in, it takes them towards that goal, so it can be given again after a crash.
@@ -11,6 +14,7 @@ type Checkpoint struct {
 	Card      string
 	Driver    string // its version
 	Cgroup    string
+	Holder    proc.ID // its threads are not held, since it may be the one to ask for the lease back, as a notebook does
 	Processes []record.PausedProcess
 }
 

@@ -101,7 +101,7 @@ func (under *step) order(s *live.State, e *live.Entry) {
 	under.isRunning = true
 	s.Out.Checkpoints = append(s.Out.Checkpoints, order.Checkpoint{
 		Lease: e.ID, Resume: e.Phase == lease.Resuming, Undo: e.Pause.Failure != "",
-		Card: e.Pause.From.Card, Driver: s.Cards.DriverVersion, Cgroup: e.Holder.Cgroup, Processes: e.Pause.Processes,
+		Card: e.Pause.From.Card, Driver: s.Cards.DriverVersion, Cgroup: e.Holder.Cgroup, Holder: e.Holder.ID, Processes: e.Pause.Processes,
 	})
 }
 
