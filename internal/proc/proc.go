@@ -231,11 +231,7 @@ func Getenv(pid int, name string) (string, error) {
 
 // Catches reports whether the process has a handler for the signal.
 func (id ID) Catches(signal syscall.Signal) bool {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", id.PID))
-	_, line, _ := strings.Cut(string(status), "SigCgt:")
-	var caught uint64
-	_, _ = fmt.Sscanf(line, "%x", &caught)
-	return caught>>(signal-1)&1 == 1
+	return StatusOf(id.PID).lists("SigCgt", signal)
 }
 
 // PrintableCommand makes the name that a process chose for itself safe for terminals, logs and protobuf.

@@ -75,7 +75,7 @@ func (e errand) takeOffCard(processes []record.PausedProcess) error {
 	if err := e.move(processes, cuda.Locked, cuda.Checkpoint); err != nil {
 		return err
 	}
-	return e.holdAll(processes)
+	return e.holdAll(processes) // again, as a slow move lets the threads go
 }
 
 func (e errand) holdAll(processes []record.PausedProcess) error {

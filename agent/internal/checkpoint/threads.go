@@ -9,7 +9,6 @@ import (
 	"os"
 	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -31,41 +30,9 @@ type keeping struct {
 	DriverThread int // NVIDIA does not say in which pid namespace, so it is looked for in ours and in the process's
 }
 
-// threadStatus has the lines of a thread's status file by name. It is empty once the thread has gone.
-type threadStatus map[string]string
-
-func statusOf(thread int) threadStatus {
-	text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", thread))
-	status := threadStatus{}
-	for line := range strings.Lines(string(text)) {
-		name, value, _ := strings.Cut(line, ":")
-		status[name] = strings.TrimSpace(value)
-	}
-	return status
-}
-
-func (s threadStatus) isIn(states string) bool {
-	return s["State"] != "" && strings.Contains(states, s["State"][:1])
-}
-
-func (s threadStatus) hasEnded() bool { return len(s) == 0 || s.isIn("ZX") }
-
-// number returns the last number of a line, which in NSpid is that of the innermost namespace.
-func (s threadStatus) number(name string) int {
-	number, _ := strconv.Atoi(s[name][strings.LastIndex(s[name], "\t")+1:])
-	return number
-}
-
-// awaits reports whether one of the signals is pending. A traced process also queues those that it ignores.
-func (s threadStatus) awaits(signals ...syscall.Signal) bool {
-	pending, _ := strconv.ParseUint(s["ShdPnd"], 16, 64)
-	ignored, _ := strconv.ParseUint(s["SigIgn"], 16, 64)
-	return slices.ContainsFunc(signals, func(signal syscall.Signal) bool { return pending&^ignored&(1<<(signal-1)) != 0 })
-}
-
 // keeperOf finds the keeper through the kernel, so that there is no record to lose in a crash.
 func keeperOf(process proc.ID) (proc.ID, bool) {
-	keeper, err := proc.Find(statusOf(statusOf(process.PID).number("TracerPid")).number("Tgid"))
+	keeper, err := proc.Find(proc.StatusOf(proc.StatusOf(process.PID).Number("TracerPid")).Number("Tgid"))
 	if err != nil || !process.Alive() {
 		return proc.ID{}, false
 	}
@@ -102,7 +69,7 @@ func holdThreads(process proc.ID) error {
 // releaseThreads ends the keeper, at which the kernel lets the threads go on.
 func releaseThreads(process proc.ID) {
 	if keeper, isKept := keeperOf(process); isKept && keeper.Signal(syscall.SIGKILL) == nil {
-		for tracer := statusOf(process.PID)["TracerPid"]; tracer != "0" && process.Alive() && statusOf(process.PID)["TracerPid"] == tracer; {
+		for tracer := proc.StatusOf(process.PID)["TracerPid"]; tracer != "0" && process.Alive() && proc.StatusOf(process.PID)["TracerPid"] == tracer; {
 			time.Sleep(time.Millisecond)
 		}
 	}
@@ -110,12 +77,12 @@ func releaseThreads(process proc.ID) {
 
 // isStopped reports whether anyone but a keeper has stopped the process.
 func isStopped(process proc.ID) bool {
-	status := statusOf(process.PID)
+	status := proc.StatusOf(process.PID)
 	if _, isKept := keeperOf(process); !isKept {
-		return status.isIn("Tt")
+		return status.IsIn("Tt")
 	}
 	threads, _ := procfs.AllThreads(process.PID)
-	return status.awaits(syscall.SIGSTOP) || slices.ContainsFunc(threads, func(thread procfs.Proc) bool { return statusOf(thread.PID).isIn("T") })
+	return status.Awaits(syscall.SIGSTOP) || slices.ContainsFunc(threads, func(thread procfs.Proc) bool { return proc.StatusOf(thread.PID).IsIn("T") })
 }
 
 // keep is the keeper. It leaves when the process has ended or is asked to, which a thread that is held could not act on.
@@ -132,8 +99,8 @@ func keep() error {
 	fmt.Print(readyLine)
 	for ; ; time.Sleep(100 * time.Millisecond) {
 		// The threads of a process that is killed stay as zombies until their tracer has left.
-		status := statusOf(k.Process.PID)
-		if status.hasEnded() || !k.Process.Alive() || status.awaits(syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP) {
+		status := proc.StatusOf(k.Process.PID)
+		if status.HasEnded() || !k.Process.Alive() || status.Awaits(syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP) {
 			return nil
 		}
 	}
@@ -149,15 +116,15 @@ func (k keeping) stopThreads() error {
 		}
 		allStand := true
 		for _, thread := range threads {
-			status := statusOf(thread.PID)
-			if status.hasEnded() || status.number("Tgid") != k.Process.PID || k.DriverThread == thread.PID || k.DriverThread == status.number("NSpid") {
+			status := proc.StatusOf(thread.PID)
+			if status.HasEnded() || status.Number("Tgid") != k.Process.PID || k.DriverThread == thread.PID || k.DriverThread == status.Number("NSpid") {
 				continue
 			}
-			allStand = allStand && traced[thread.PID] && status.isIn("t")
+			allStand = allStand && traced[thread.PID] && status.IsIn("t")
 			if traced[thread.PID] {
 				continue
 			}
-			if err := unix.PtraceSeize(thread.PID); err != nil && !statusOf(thread.PID).hasEnded() {
+			if err := unix.PtraceSeize(thread.PID); err != nil && !proc.StatusOf(thread.PID).HasEnded() {
 				return err
 			}
 			traced[thread.PID] = unix.PtraceInterrupt(thread.PID) == nil

@@ -2,11 +2,10 @@ package host
 
 import (
 	"fmt"
-	"os"
 	"strconv"
-	"strings"
 	"time"
 
+	"github.com/fracgpu/fracgpu/internal/proc"
 	"github.com/fracgpu/fracgpu/internal/share"
 	"github.com/fracgpu/fracgpu/sim/internal/control"
 	"github.com/fracgpu/fracgpu/sim/internal/machine"
@@ -55,7 +54,7 @@ func (h *host) callCUDA(v *visitor, request control.CUDACall) (machine.CUDAResul
 	if h.options.Delays.Real && call.perGiB > 0 {
 		takes = time.Second + call.perGiB*time.Duration(client.Context.MemoryMiB)/1024
 	}
-	for time.Since(began) < takes || h.cuda.hanging[request.Name] || isStopped(request.PID) {
+	for time.Since(began) < takes || h.cuda.hanging[request.Name] || proc.StatusOf(request.PID).IsIn("T") {
 		if request.Timeout > 0 && time.Since(began) > request.Timeout {
 			return machine.CUDANotReady, 0
 		}
@@ -77,11 +76,6 @@ func hasSameUser(v *visitor, client *machine.Client) bool {
 	caller, callerErr := v.process.UID()
 	owner, ownerErr := client.Context.Process.UID()
 	return callerErr == nil && ownerErr == nil && caller == owner
-}
-
-func isStopped(pid int) bool {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	return strings.Contains(string(status), "State:\tT")
 }
 
 func checkpointFaults() []fault {
