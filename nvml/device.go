@@ -67,12 +67,18 @@ func (d *Device) Describe() (Card, error) {
 		optional("reading the MIG mode", migResult))
 }
 
-// threads goes from NVML's count of cores, by the threads and the cores of one multiprocessor of that compute capability.
-func (d *Device) threads(major, minor int) int {
+// Cores is 0 if NVML does not say.
+func (d *Device) Cores() int {
 	if !d.library.has("nvmlDeviceGetNumGpuCores") {
 		return 0
 	}
 	cores, _ := d.handle.GetNumGpuCores()
+	return cores
+}
+
+// threads goes from the count of cores, by the threads and the cores of one multiprocessor of that compute capability.
+func (d *Device) threads(major, minor int) int {
+	cores := d.Cores()
 	switch {
 	case major <= 8 && minor == 0:
 		return cores * 2048 / 64

@@ -30,8 +30,8 @@ func describeCards() (string, error) {
 		if err != nil {
 			return "", err
 		}
-		one := fmt.Sprintf("\n---\nname: %s\npci_device: 0x%04x\narchitecture: %s\nmemory_mib: %d\nreserved_mib: %d\nvgpu: %t\nmig:",
-			card.Model, card.PCIDevice, device.Architecture(), card.MemoryMiB, card.MemoryMiB-card.UsableMiB, card.VGPU)
+		one := fmt.Sprintf("\n---\nname: %s\npci_device: 0x%04x\narchitecture: %s\nmemory_mib: %d\nreserved_mib: %d\ncores: %d\nvgpu: %t\nmig:",
+			card.Model, card.PCIDevice, device.Architecture(), card.MemoryMiB, card.MemoryMiB-card.UsableMiB, device.Cores(), card.VGPU)
 		for _, p := range profiles {
 			one += fmt.Sprintf("\n  - {name: %s, enum: %d, id: %d, memory_mib: %d, sms: %d, max: %d, starts: %s, size: %d}",
 				p.Name, p.Enum, p.ID, p.MemoryMiB, p.SMs, p.Max, strings.ReplaceAll(fmt.Sprint(p.Starts), " ", ", "), p.Size)

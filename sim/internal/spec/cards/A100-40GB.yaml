@@ -2,6 +2,7 @@ name: NVIDIA A100-SXM4-40GB
 pci_device: 0x20b0
 architecture: ampere
 memory_mib: 40960
+cores: 6912
 nvlink: switch
 mig:
   - {name: 1g.5gb, enum: 0, id: 19, memory_mib: 4864, sms: 14, max: 7, starts: [0, 1, 2, 3, 4, 5, 6], size: 1}

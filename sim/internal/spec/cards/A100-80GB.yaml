@@ -2,6 +2,7 @@ name: NVIDIA A100-SXM4-80GB
 pci_device: 0x20b2
 architecture: ampere
 memory_mib: 81920
+cores: 6912
 nvlink: switch
 mig:
   - {name: 1g.10gb, enum: 0, id: 19, memory_mib: 9728, sms: 14, max: 7, starts: [0, 1, 2, 3, 4, 5, 6], size: 1}

@@ -2,6 +2,7 @@ name: NVIDIA A30
 pci_device: 0x20b7
 architecture: ampere
 memory_mib: 24576
+cores: 3584
 nvlink: pairs
 mig:
   - {name: 1g.6gb, enum: 0, id: 14, memory_mib: 5952, sms: 14, max: 4, starts: [0, 1, 2, 3], size: 1}

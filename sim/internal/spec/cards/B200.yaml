@@ -3,6 +3,7 @@ name: NVIDIA B200
 pci_device: 0x2901
 architecture: blackwell
 memory_mib: 183359
+cores: 18944
 nvlink: switch
 mig:
   - {name: 1g.23gb, enum: 0, id: 19, memory_mib: 22272, sms: 16, max: 7, starts: [0, 1, 2, 3, 4, 5, 6], size: 1}

@@ -1,8 +1,11 @@
+# The memory, the cores, the context and the profiles are those of a real card under driver 580.
 name: NVIDIA H100 80GB HBM3
 pci_device: 0x2330
 architecture: hopper
 memory_mib: 81559
-reserved_mib: 384
+reserved_mib: 480
+cores: 16896
+context_mib: 518
 nvlink: switch
 mig:
   - {name: 1g.10gb, enum: 0, id: 19, memory_mib: 9984, sms: 16, max: 7, starts: [0, 1, 2, 3, 4, 5, 6], size: 1}
