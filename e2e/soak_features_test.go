@@ -22,6 +22,7 @@ import (
 
 	"github.com/fracgpu/fracgpu/api"
 	fracgpuv1 "github.com/fracgpu/fracgpu/api/fracgpu/v1"
+	"github.com/fracgpu/fracgpu/internal/proc"
 )
 
 // features are the soak's users of jobs, sizing, adoption, bookings, reservations, moves, resizes, bursts, pauses, services and the limiter.
@@ -388,6 +389,11 @@ func (f *features) finish() {
 		}
 		return nil
 	})
+	for _, process := range f.hardware().GPUs[5].Processes {
+		if tracer := proc.StatusOf(process.PID)["TracerPid"]; tracer != "0" {
+			f.t.Errorf("process %d is back from its last pause, and still traced by %s", process.PID, tracer)
+		}
+	}
 	for _, what := range []string{"tasks succeeded", "bookings", "soft shares resized", "pauses", "seats", "requests served", "instances resized", "tasks resized", "moves", "tasks grown", "adoptions"}[:scale(6, 11)] {
 		if f.counts[what] == 0 {
 			f.t.Errorf("there were no %s", what)

@@ -23,7 +23,7 @@ import (
 const (
 	helperArgument    = "checkpoint-helper"
 	throwawayArgument = "checkpoint-throwaway"
-	keeperArgument    = "checkpoint-keeper"
+	tracerArgument    = "checkpoint-tracer"
 )
 
 const programName = "fracgpu-pause"
@@ -74,7 +74,7 @@ func Run(folders Folders, next order.Checkpoint) order.CheckpointResult {
 	return result
 }
 
-// Main is the helper, its throwaway process or a keeper, if the arguments say so.
+// Main is the helper, its throwaway process or a tracer, if the arguments say so.
 func Main(args []string) (status int, isHelper bool) {
 	var err error
 	switch {
@@ -84,8 +84,8 @@ func Main(args []string) (status int, isHelper bool) {
 		err = help()
 	case args[0] == throwawayArgument:
 		err = holdMemory()
-	case args[0] == keeperArgument:
-		err = keep()
+	case args[0] == tracerArgument:
+		err = trace()
 	default:
 		return 0, false
 	}

@@ -80,10 +80,7 @@ func (e errand) takeOffCard(processes []record.PausedProcess) error {
 
 func (e errand) holdAll(processes []record.PausedProcess) error {
 	for _, process := range processes {
-		if process.ID == e.Holder {
-			continue
-		}
-		if err := holdThreads(process.ID); err != nil && process.Alive() {
+		if err := holdThreads(process.ID, process.ID == e.Awake); err != nil && process.Alive() {
 			return fmt.Errorf("pid %d: %w", process.PID, err)
 		}
 	}

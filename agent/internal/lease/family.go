@@ -114,16 +114,18 @@ func (l *Lease) IsInFamily(process gpu.Process) bool {
 	return l.HasMember(process.ID) || slices.ContainsFunc(process.Lineage, l.isRoot)
 }
 
+// HolderIsCommand reports whether the holder is a task's or a service's command, which knows nothing of the lease.
+func (l *Lease) HolderIsCommand() bool { return (l.Task != "" || l.IsService()) && l.Holder.Attached }
+
 // MembersToStop returns the processes of the family that end with the lease.
 // It spares a fracgpuctl, which reports how its command ended, and processes that have changed to another user.
-// The holder of a task's or a service's lease is the command itself, and is not spared.
 func (l *Lease) MembersToStop() []gpu.Process {
 	if l.Terms.InProcess {
 		return nil
 	}
 	var all []gpu.Process
 	for _, member := range l.members {
-		isSpared := l.isRoot(member.ID) && ((l.Task == "" && !l.IsService()) || !l.Holder.Attached)
+		isSpared := l.isRoot(member.ID) && !l.HolderIsCommand()
 		if !isSpared && (member.UID == l.Owner.UID || l.Owner.UID == 0 || slices.Contains(l.pausedIDs(), member.ID)) {
 			all = append(all, gpu.Process{ID: member.ID, UID: member.UID, Command: member.Command})
 		}

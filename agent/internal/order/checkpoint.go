@@ -14,7 +14,7 @@ type Checkpoint struct {
 	Card      string
 	Driver    string // its version
 	Cgroup    string
-	Holder    proc.ID // its threads are not held, since it may be the one to ask for the lease back, as a notebook does
+	Awake     proc.ID // it took the lease itself, as a notebook does, and runs on so that it can ask for the lease back
 	Processes []record.PausedProcess
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/fracgpu/fracgpu/agent/internal/order"
 	"github.com/fracgpu/fracgpu/agent/internal/record"
 	"github.com/fracgpu/fracgpu/agent/internal/refusal"
+	"github.com/fracgpu/fracgpu/internal/proc"
 )
 
 const (
@@ -99,9 +100,13 @@ func (under *step) order(s *live.State, e *live.Entry) {
 		return
 	}
 	under.isRunning = true
+	var awake proc.ID
+	if !e.HolderIsCommand() {
+		awake = e.Holder.ID
+	}
 	s.Out.Checkpoints = append(s.Out.Checkpoints, order.Checkpoint{
 		Lease: e.ID, Resume: e.Phase == lease.Resuming, Undo: e.Pause.Failure != "",
-		Card: e.Pause.From.Card, Driver: s.Cards.DriverVersion, Cgroup: e.Holder.Cgroup, Holder: e.Holder.ID, Processes: e.Pause.Processes,
+		Card: e.Pause.From.Card, Driver: s.Cards.DriverVersion, Cgroup: e.Holder.Cgroup, Awake: awake, Processes: e.Pause.Processes,
 	})
 }
 
