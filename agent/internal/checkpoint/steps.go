@@ -18,7 +18,7 @@ import (
 const lockTimeout = 30 * time.Second
 
 var (
-	errNotNow = errors.New("no restore was tried")
+	errNotNow = errors.New("no memory was moved")
 	errLost   = errors.New("CUDA has lost its state")
 )
 
@@ -48,6 +48,13 @@ func (e errand) do() error {
 }
 
 func (e errand) pause() error {
+	if err := checkNotStopped(e.Processes); err != nil {
+		// A tracer shows that an earlier helper had begun, whose work must be undone.
+		if slices.ContainsFunc(e.Processes, func(process record.PausedProcess) bool { _, isTraced := tracerOf(process.ID); return isTraced }) {
+			return err
+		}
+		return fmt.Errorf("%w; %w", err, errNotNow)
+	}
 	if err := e.prove(); err != nil {
 		return fmt.Errorf("a trial on a throwaway process has failed: %w", err)
 	}
@@ -58,7 +65,7 @@ func (e errand) pause() error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(checkNotStopped(onCard), e.checkHostMemory(onCard)); err != nil {
+	if err := e.checkHostMemory(onCard); err != nil {
 		return err
 	}
 	return e.takeOffCard(e.Processes)
@@ -100,6 +107,9 @@ func (e errand) move(processes []record.PausedProcess, from cuda.State, call fun
 }
 
 func (e errand) resume() error {
+	if err := checkNotStopped(e.Processes); err != nil {
+		return fmt.Errorf("%w; %w", err, errNotNow)
+	}
 	if err := cuda.Init(); err != nil {
 		return err
 	}
@@ -109,9 +119,6 @@ func (e errand) resume() error {
 	}
 	if err := e.checkCardMemory(offCard); err != nil {
 		return err
-	}
-	if err := checkNotStopped(offCard); err != nil {
-		return fmt.Errorf("%w; %w", err, errNotNow)
 	}
 	return e.putOnCard(e.Processes)
 }
@@ -169,10 +176,10 @@ func inState(processes []record.PausedProcess, states ...cuda.State) ([]record.P
 	return found, nil
 }
 
-// checkNotStopped refuses a process that is stopped, as by Ctrl-Z. A thread of its own does the work, so any call would hang.
+// checkNotStopped refuses a process that is stopped, as by Ctrl-Z. A thread of its own does the work, so any call would hang, even that for its state.
 func checkNotStopped(processes []record.PausedProcess) error {
 	for _, process := range processes {
-		if isStopped(process.ID) {
+		if process.Alive() && isStopped(process.ID) {
 			return fmt.Errorf("pid %d is stopped", process.PID)
 		}
 	}

@@ -203,6 +203,8 @@ func (m *model) checkpoint(t *rapid.T) {
 		if m.checkpoints[0].Resume {
 			result.Fatal = oneIn(t, "fatal", 4)
 			result.NotTried = !result.Fatal
+		} else {
+			result.NotTried = !m.hasPaused(m.checkpoints[0]) && oneIn(t, "not tried", 2)
 		}
 	}
 	m.carryOutCheckpoint(result)
@@ -241,4 +243,8 @@ func (m *model) movePaused(next order.Checkpoint) {
 			c.state.Processes = append(c.state.Processes, p.Process)
 		}
 	}
+}
+
+func (m *model) hasPaused(next order.Checkpoint) bool {
+	return slices.ContainsFunc(next.Processes, func(one record.PausedProcess) bool { return m.processes[one.PID].isPaused })
 }

@@ -22,6 +22,6 @@ type Checkpoint struct {
 type CheckpointResult struct {
 	Lease    string
 	Problem  string // empty if all processes that live have got there
-	NotTried bool   // no restore was tried, since it would have failed
+	NotTried bool   // no process was touched, since that would have failed
 	Fatal    bool   // a process cannot be brought back
 }

@@ -122,6 +122,9 @@ func (steps Steps) Finish(s *live.State, result order.CheckpointResult) {
 		steps.noteResume(s, e, result)
 	case result.Problem == "":
 		under.doneSeq = s.Seq
+	case result.NotTried:
+		e.Pause.Processes = nil // there is nothing to undo, and a process that is stopped could not be asked
+		undo(s, e, result.Problem)
 	default:
 		undo(s, e, result.Problem)
 	}

@@ -31,6 +31,7 @@ type cudaFaults struct {
 }
 
 // callCUDA does the work in the host, as a thread of the client would, so that killing the caller does not undo it.
+// That thread also tells the state, so no call returns while the client is stopped.
 func (h *host) callCUDA(v *visitor, request control.CUDACall) (machine.CUDAResult, machine.ClientState) {
 	h.Lock()
 	defer h.Unlock()
@@ -42,13 +43,12 @@ func (h *host) callCUDA(v *visitor, request control.CUDACall) (machine.CUDAResul
 		return machine.CUDANotInitialized, 0
 	case !v.root && !hasSameUser(v, client):
 		return machine.CUDAOperatingSystem, 0
-	case !changesState:
-		return machine.CUDASuccess, client.State
-	case client.Busy:
+	case changesState && client.Busy:
 		return machine.CUDAIllegalState, 0
+	case changesState:
+		client.Busy = true
+		defer func() { client.Busy = false }()
 	}
-	client.Busy = true
-	defer func() { client.Busy = false }()
 	began := time.Now()
 	var takes time.Duration
 	if h.options.Delays.Real && call.perGiB > 0 {
@@ -64,6 +64,9 @@ func (h *host) callCUDA(v *visitor, request control.CUDACall) (machine.CUDAResul
 		if h.Client(request.PID) != client {
 			return machine.CUDAInvalidValue, 0
 		}
+	}
+	if !changesState {
+		return machine.CUDASuccess, client.State
 	}
 	if result, fails := h.cuda.failures[request.Name]; fails {
 		delete(h.cuda.failures, request.Name)
