@@ -55,3 +55,7 @@ def test_a_fault_of_its_own_ends_it_once_it_is_back(boot):
     eventually(lambda: "tracing stop" in Path(f"/proc/{process.pid}/status").read_text())
     host.run("sh", "-c", f"fracgpuctl unpause --wait {lease} || true")  # the lease may end before the answer
     assert process.wait(60) == -signal.SIGSEGV
+
+
+def test_it_can_give_the_lease_back_meanwhile(boot):
+    boot("L4").python(PAUSED + "        share.release(); assert leases() == []")

@@ -6,6 +6,7 @@ import contextlib
 import os
 import sys
 import threading
+import time
 from typing import Any
 
 from . import _cuda
@@ -87,6 +88,9 @@ class Lease(Share):
         if _held is not self or os.getpid() != self._pid:  # a forked child has a copy of this object
             return
         client = Client()
+        if _cuda.has_started():  # CUDA frees nothing in a paused process
+            with contextlib.suppress(Error):
+                self._bring_back(client)
         _cuda.free_memory()
         if not self._keeper.has_ended and self._is_on_gpu(client):
             self._keeper.tell("not_released", "it stays until this process exits, since that has a CUDA context which could not be freed")
@@ -101,6 +105,16 @@ class Lease(Share):
                     os.environ[name] = value
         _retire_fork_server()
         client.await_end(client.give_back(self.id, finished=True))
+
+    def _bring_back(self, client: Client) -> str:
+        """Unpauses the lease if it is paused, and returns the state that it was in."""
+        state = "ended"
+        while not self._keeper.has_ended and (state := client.get_lease(id=self.id)["state"]) == "pausing":
+            time.sleep(0.2)
+        if state == "paused":
+            print(f"fracgpu: lease {self.id} was paused; bringing it back, which waits for room on its card", file=sys.stderr, flush=True)
+            client.call_patiently("UnpauseLease", {"id": self.id, "wait": True}, timeout=None)
+        return state
 
     def _is_on_gpu(self, client: Client) -> bool:
         """The daemon stops whatever is on a lease that ends, and that must not be the process that only meant to leave a block."""

@@ -111,17 +111,11 @@ class _Kernel:
     def _bring_back(self) -> None:
         if self._lease is None:
             return
-        client = Client()
-        lease_id = self._lease.id
-        state = "ended"
-        while not self._lease._keeper.has_ended and (state := client.get_lease(id=lease_id)["state"]) == "pausing":
-            time.sleep(0.2)
+        state = self._lease._bring_back(Client())
         if state == "paused":
-            print(f"fracgpu: lease {lease_id} was paused; bringing it back, which waits for room on its card", file=sys.stderr, flush=True)
-            client.call_patiently("UnpauseLease", {"id": lease_id, "wait": True}, timeout=None)
             self._show(self._describe(), update=True)
         elif state in ("ending", "ended"):
-            print(f"fracgpu: lease {lease_id} has ended; taking another", file=sys.stderr, flush=True)
+            print(f"fracgpu: lease {self._lease.id} has ended; taking another", file=sys.stderr, flush=True)
             self._release()
             self._take(self._options)
 
