@@ -6,7 +6,7 @@ from programs import MPS, TORCH, control
 
 
 def test_a_client_can_allocate_its_size(start):
-    program = start("4GiB", *MPS)
+    program = start("4GiB", *MPS, CUPY_GPU_MEMORY_LIMIT="0")  # by default CuPy's pool is kept below the share
     held = program.ask("import cupy; held = fill(cupy.cuda.alloc, cupy.cuda.memory.OutOfMemoryError); len(held) * 32")
     assert 4096 <= held <= 4096 + 128
 

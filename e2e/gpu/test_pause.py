@@ -1,6 +1,9 @@
 """Real frameworks leave the card and come back."""
 
 import os
+import signal
+import subprocess
+import sys
 import time
 
 import pytest
@@ -49,6 +52,73 @@ def test_arrays_outlast_two_pauses(start, module):
         time.sleep(3)  # in which a thread of JAX's would ask the card
         unpause(program)
     assert program.ask("int(held.sum())") == before
+
+
+@pytest.fixture
+def own_lease(start):
+    """A Python that has taken its lease itself, as a notebook does."""
+    program = start()
+    program.lease = program.ask("import fracgpu; lease = fracgpu.lease('6GiB', isolation='timeslice', wait=True); lease.id")
+    return program
+
+
+@pytest.mark.parametrize("module", ["jax.numpy", "cupy"])
+def test_a_python_on_its_own_lease_runs_on_and_unpauses_itself(own_lease, module):
+    program = own_lease
+    before = program.ask(f"import {module} as arrays; held = arrays.arange(200_000_000, dtype='int32') % 7; int(held.sum())")
+    for _ in range(2):
+        pause(program)
+        time.sleep(12)
+        assert program.ask("os.system(f'fracgpuctl unpause --wait {lease.id}')") == 0
+        assert program.ask("int(held.sum())") == before
+
+
+@pytest.mark.parametrize("call", ["event.query()", "event.synchronize()", "torch.cuda.synchronize()"])
+def test_its_thread_that_waits_for_the_card_is_held(own_lease, call):
+    program = own_lease
+    program.ask(TORCH + "import threading; held, event = ones(100 * MIB), torch.cuda.Event(); event.record()")
+    pause(program)
+    program.send(f"thread = threading.Thread(target=lambda: {call}); thread.start(); thread.join(); int(held[-1])")
+    time.sleep(2)
+    unpause(program)
+    assert program.hear() == 1
+
+
+@pytest.mark.parametrize("takes_own_lease", [False, True])
+def test_a_stopped_program_is_neither_paused_nor_unpaused(start, request, takes_own_lease):
+    program = request.getfixturevalue("own_lease") if takes_own_lease else start(*SHARE)
+    program.ask(TORCH + "held = ones(MIB)")
+    for verb, do in ("pause", pause), ("unpause", unpause):
+        os.kill(program.pid, signal.SIGSTOP)
+        try:
+            time.sleep(0.5)
+            refused = subprocess.run(["fracgpuctl", verb, program.lease], stderr=subprocess.PIPE, text=True, check=False, timeout=40)
+        finally:
+            os.kill(program.pid, signal.SIGCONT)
+        assert "is stopped" in refused.stderr
+        do(program)
+    assert program.ask("int(held[-1])") == 1
+
+
+@pytest.mark.parametrize("module", ["jax.numpy", "cupy", "torch"])
+def test_it_can_give_the_lease_back_while_it_is_paused(own_lease, module):
+    program = own_lease
+    program.ask(f"import {module} as arrays; held = arrays.ones(8, **{dict(device='cuda') if module == 'torch' else {}}); float(held.sum())")
+    pause(program)
+    assert program.ask("lease.release(); fracgpu.current()") is None
+    program.process.communicate(timeout=20)
+    assert program.process.returncode == 0
+
+
+def test_a_task_s_command_outlasts_a_pause(tmp_path):
+    task = TORCH + f"import os\nheld = ones(1)\nopen('{tmp_path}/lease', 'w').write(os.environ['FRACGPU_LEASE'])\n"
+    task += f"while os.path.exists('{tmp_path}/lease'):\n    torch.cuda.synchronize()"
+    control("submit", "2GiB", *TIMESLICE, "--name", "paused", "--", sys.executable, "-c", task)
+    lease = eventually(lambda: (tmp_path / "lease").exists() and (tmp_path / "lease").read_text(), seconds=60)
+    control("pause", lease)
+    control("unpause", "--wait", lease)
+    (tmp_path / "lease").unlink()
+    subprocess.run(["fracgpuctl", "wait", "paused"], check=True)
 
 
 def test_a_full_share_is_still_full_after_a_pause(start):
