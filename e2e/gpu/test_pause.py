@@ -9,6 +9,7 @@ import time
 import pytest
 from programs import TIMESLICE, TORCH, control, eventually, held_mib
 from test_limiter import ALLOCATORS, SHARE, assert_full
+from test_work import ARRAYS
 
 
 def pause(program):
@@ -100,10 +101,10 @@ def test_a_stopped_program_is_neither_paused_nor_unpaused(start, request, takes_
     assert program.ask("int(held[-1])") == 1
 
 
-@pytest.mark.parametrize("module", ["jax.numpy", "cupy", "torch"])
+@pytest.mark.parametrize("module", ARRAYS)
 def test_it_can_give_the_lease_back_while_it_is_paused(own_lease, module):
     program = own_lease
-    program.ask(f"import {module} as arrays; held = arrays.ones(8, **{dict(device='cuda') if module == 'torch' else {}}); float(held.sum())")
+    program.ask(f"import {module}; held = {module}.{ARRAYS[module]}; float(held.sum())")
     pause(program)
     assert program.ask("lease.release(); fracgpu.current()") is None
     program.process.communicate(timeout=20)
