@@ -26,7 +26,8 @@ func (a *app) historyCommand() *cobra.Command {
 				return err
 			}
 			if len(args) > 0 {
-				if wait := a.describeWait(ctx, args[0]); wait != nil {
+				wait := a.describeWait(ctx, args[0])
+				if wait != nil && (len(history.GetEvents()) == 0 || mentions(history.GetEvents(), wait.GetLeaseId(), wait.GetTask())) {
 					history.Events = append(history.Events, wait)
 				}
 				if len(history.GetEvents()) == 0 {
@@ -53,6 +54,9 @@ func (a *app) historyCommand() *cobra.Command {
 // explain words what the history has of one thing. With isBrief, an array's tasks are summed up in place of their events.
 func (a *app) explain(ctx context.Context, id string, events []*fracgpuv1.Event, isBrief bool) string {
 	tasks, _ := a.listJobs(ctx, id)
+	if len(tasks) > 0 && !mentions(events, "", tasks[0].GetId()) {
+		tasks = nil
+	}
 	if len(tasks) > 1 && isBrief {
 		last := events[len(events)-1]
 		events = slices.DeleteFunc(events, func(event *fracgpuv1.Event) bool {
@@ -63,10 +67,20 @@ func (a *app) explain(ctx context.Context, id string, events []*fracgpuv1.Event,
 	// The polls may have missed the peak at which it ran out, and would call the share large enough.
 	hasRunOut := slices.ContainsFunc(tasks, func(task *fracgpuv1.Task) bool { return task.GetOutOfMemory() || task.GetShareReason() != "" })
 	text := describeEvents(events, !hasRunOut)
-	if live, _ := a.getLease(ctx, id); live.GetSizing() != nil && api.StateOf(live) != api.LeaseEnded {
+	if live, _ := a.getLease(ctx, id); live.GetSizing() != nil && api.StateOf(live) != api.LeaseEnded && mentions(events, live.GetId(), "") {
 		text += fmt.Sprintf("lease %s so far: %s\n", live.GetId(), describeSizing(live.GetSizing()))
 	}
 	return text + describeSizes(tasks) + describeRetry(tasks)
+}
+
+// mentions reports whether an event is of that lease, or of that task's job.
+// A job and a lease can have the same name, and only the events tell which of them the daemon has taken the name for.
+func mentions(events []*fracgpuv1.Event, lease, task string) bool {
+	job, _, _ := strings.Cut(task, ".")
+	return slices.ContainsFunc(events, func(event *fracgpuv1.Event) bool {
+		eventJob, _, _ := strings.Cut(event.GetTask(), ".")
+		return (lease != "" && event.GetLeaseId() == lease) || (job != "" && eventJob == job)
+	})
 }
 
 func describeEvents(events []*fracgpuv1.Event, withSizing bool) string {

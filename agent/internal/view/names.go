@@ -88,7 +88,8 @@ func (r Reader) findLeaseOrJob(caller policy.Caller, text string) (id string, is
 		return jobID, true, refused
 	}
 	leaseID, refused := r.FindLease(caller, text)
-	if unknown == nil && refused == nil && r.State.Leases.Find(leaseID) == nil {
+	// A job finishes before its last leases have been taken down, and those do not take the name from it.
+	if e := r.State.Leases.Find(leaseID); unknown == nil && refused == nil && (e == nil || (e.Task != "" && e.IsEnding())) {
 		return jobID, true, nil
 	}
 	return leaseID, r.State.Leases.Recall(leaseID) != nil, refused
